@@ -1,0 +1,29 @@
+"""The entry point. A warm `exec` starts its child from here; all else goes to the command line."""
+
+import sys
+
+from gpuenv.errors import LaunchError
+from gpuenv.launch import process, warm
+
+
+def main() -> None:
+    launch = warm.prepare(sys.argv[1:])
+    if launch is not None:
+        try:
+            status = process.run(*launch)
+        except LaunchError:
+            pass  # the command line meets the same failure, and can print it
+        else:
+            if status in process.LOADER_FAILURES:
+                from gpuenv.cli.running import explain_status
+
+                explain_status(status, *launch)
+            process.leave(status)
+
+    from gpuenv.cli.main import run
+
+    run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Write recipes from what registries list, so that nobody types a hash."""

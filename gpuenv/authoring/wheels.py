@@ -1,0 +1,117 @@
+"""Artifacts from a PyPI index."""
+
+import email.message
+import hashlib
+import io
+import re
+import zipfile
+from typing import NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
+
+from gpuenv.errors import GpuenvError
+from gpuenv.formats.artifact import Artifact, Source
+from gpuenv.formats.names import Platform, is_windows, numbers
+from gpuenv.formats.recipe import Pin
+from gpuenv.store.client import Client
+from gpuenv.store.sources import Listed, listing
+
+_TAGS: dict[Platform, str] = {
+    "linux-x86_64": r"(many)?linux.*_x86_64|any",
+    "linux-aarch64": r"(many)?linux.*_aarch64|any",
+    "windows-x86_64": r"win_amd64|any",
+}
+_LEGACY_GLIBC = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
+
+
+class _Wheel(NamedTuple):
+    version: Version
+    glibc: str | None
+    listed: Listed
+
+
+def pin_wheels(client: Client, pin: Pin, platform: Platform) -> list[Artifact]:
+    """The project's wheel or, if extras are named, the wheels that each extra stands for."""
+    try:
+        requirement = Requirement(str(pin.pypi))
+    except InvalidRequirement as error:
+        raise GpuenvError(f"`{pin.pypi}` is not a requirement such as `name==1.0`") from error
+    wheel = _best(client, requirement, platform)
+    if wheel is None:
+        return []
+    if not requirement.extras:
+        return [_artifact(client, requirement, wheel, platform, pin, pin.part)]
+
+    metadata = _metadata(client, wheel.listed)
+    windows = is_windows(platform)
+    machine = {
+        "sys_platform": "win32" if windows else "linux",
+        "platform_system": "Windows" if windows else "Linux",
+        "platform_machine": "AMD64" if windows else platform.partition("-")[2],
+    }
+    artifacts = []
+    for extra in sorted(requirement.extras):
+        if extra not in metadata.get_all("Provides-Extra", []):
+            raise GpuenvError(f"{wheel.listed.filename} has no extra `{extra}`")
+        for member in map(Requirement, metadata.get_all("Requires-Dist", [])):
+            wanted = member.marker and member.marker.evaluate(machine | {"extra": extra})
+            if wanted and (found := _best(client, member, platform)):
+                artifacts.append(_artifact(client, member, found, platform, pin, pin.part or extra))
+    return artifacts
+
+
+def _best(client: Client, requirement: Requirement, platform: Platform) -> _Wheel | None:
+    matching, wheels = False, []
+    for listed in listing(client, requirement.name):
+        try:
+            _, version, _, tags = parse_wheel_filename(listed.filename)
+        except InvalidWheelFilename:
+            continue
+        if listed.yanked or not requirement.specifier.contains(version, prereleases=False):
+            continue
+        matching = True
+        if fitting := [tag.platform for tag in tags if re.fullmatch(_TAGS[platform], tag.platform)]:
+            wheels.append(_Wheel(version, _glibc(min(fitting)), listed))
+    if not matching:
+        raise GpuenvError(f"the index has no wheel of {requirement.name}{requirement.specifier}")
+    # As pip would choose on a current system.
+    return max(
+        wheels, key=lambda w: (w.version, numbers(w.glibc or ""), w.listed.filename), default=None
+    )
+
+
+def _glibc(tag: str) -> str | None:
+    found = re.match(r"manylinux_(\d+)_(\d+)", tag)
+    return f"{found[1]}.{found[2]}" if found else _LEGACY_GLIBC.get(tag.partition("_")[0])
+
+
+def _metadata(client: Client, listed: Listed) -> email.message.Message:
+    content = client.page(listed.url).content
+    if hashlib.sha256(content).hexdigest() != listed.sha256:
+        raise GpuenvError(f"{listed.filename} does not have the hash that the index lists")
+    with zipfile.ZipFile(io.BytesIO(content)) as wheel:
+        name = next(name for name in wheel.namelist() if name.endswith(".dist-info/METADATA"))
+        return email.message_from_bytes(wheel.read(name))
+
+
+def _artifact(
+    client: Client,
+    requirement: Requirement,
+    wheel: _Wheel,
+    platform: Platform,
+    pin: Pin,
+    part: str | None,
+) -> Artifact:
+    if not wheel.listed.sha256:
+        raise GpuenvError(f"the index lists no SHA-256 for {wheel.listed.filename}")
+    return Artifact(
+        platform=platform,
+        part=part,
+        sha256=wheel.listed.sha256,
+        size=client.size(wheel.listed.url),
+        glibc=wheel.glibc,
+        sources=(Source(pypi=requirement.name, file=wheel.listed.filename),),
+        layout=pin.layout,
+    )

@@ -1,0 +1,1 @@
+"""Say why a program does not work, without running it."""

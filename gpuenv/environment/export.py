@@ -1,0 +1,86 @@
+"""Which libraries the child's loader sees, and under which names.
+
+All of `lib` on LD_LIBRARY_PATH would give `ssh` and `curl` a package's OpenSSL. Where `lib`
+holds such libraries, the path names a sibling folder of links to the wanted ones instead. It is
+a sibling because a library opened through a link has the link's folder as its `$ORIGIN`.
+"""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.dynamic import DynamicSegment
+from elftools.elf.elffile import ELFFile
+
+from gpuenv.environment.layout import matches_end
+from gpuenv.environment.nodes import File, Link, Tree, link_targets
+from gpuenv.errors import GpuenvError
+from gpuenv.formats.lockfile import Component
+from gpuenv.formats.names import numbers
+from gpuenv.store.members import follow
+
+NARROW_FOLDER = "lib-exported"
+
+_LIBRARY = re.compile(r"(?P<stem>.+?)\.so(?P<version>(\.[0-9]+)*)")
+
+
+def exported(tree: Tree, owners: Mapping[str, Component]) -> tuple[Tree, str]:
+    """The links to add to the tree, and the folder for LD_LIBRARY_PATH."""
+    links = link_targets(tree)
+    lib = follow("lib", links) or "lib"
+    names = {path[len(lib) + 1 :].partition("/")[0] for path in tree if path.startswith(f"{lib}/")}
+    libraries = {name for name in names if _LIBRARY.fullmatch(name) and f"{lib}/{name}" in tree}
+    general = _general_purpose()
+
+    def is_asked_for(name: str) -> bool:
+        if patterns := owners[f"{lib}/{name}"].exports:
+            return matches_end(f"{lib}/{name}", patterns)
+        return not matches_end(name.partition(".so")[0], general)
+
+    wanted = set(filter(is_asked_for, libraries))
+    # Without the unversioned name, `dlopen("libx.so")` falls through to the host's copy.
+    unversioned = {
+        name.partition(".so")[0] + ".so": name
+        for name in sorted(wanted, key=lambda n: (numbers(n.partition(".so")[2])[:1], -len(n), n))
+    }
+    added: Tree = {
+        f"{lib}/{alias}": Link(f"{lib}/{name}")
+        for alias, name in unversioned.items()
+        if alias not in names
+    }
+
+    pending = list(wanted) if wanted != libraries else []
+    while pending:
+        node = tree.get(follow(f"{lib}/{pending.pop()}", links) or "")
+        needed = _needed(node.source) & libraries - wanted if isinstance(node, File) else set()
+        wanted |= needed
+        pending += needed
+    if wanted == libraries:
+        return added, "lib"
+
+    if any(path.partition("/")[0] == NARROW_FOLDER for path in tree):
+        raise GpuenvError(f"an archive has `{NARROW_FOLDER}`, which is gpuenv's own folder")
+    # Subfolders and data files come along: libraries look for them beside themselves.
+    for name in wanted | unversioned.keys() | (names - libraries):
+        added[posixpath.join(NARROW_FOLDER, name)] = Link(f"{lib}/{name}")
+    return added, NARROW_FOLDER
+
+
+def _general_purpose() -> list[str]:
+    lines = Path(__file__).with_name("general-libraries.txt").read_text("utf-8").splitlines()
+    return [word for line in lines if not line.startswith("#") for word in line.split()]
+
+
+def _needed(path: Path) -> set[str]:
+    with path.open("rb") as file:
+        try:
+            return {
+                tag.needed  # type: ignore[attr-defined]
+                for segment in ELFFile(file).iter_segments()
+                if isinstance(segment, DynamicSegment)
+                for tag in segment.iter_tags("DT_NEEDED")
+            }
+        except ELFError:
+            return set()  # such as a linker script that is named like a library

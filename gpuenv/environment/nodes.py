@@ -1,0 +1,66 @@
+"""What a path in a planned prefix can be. Two equal nodes can share a path."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpuenv.store.members import follow
+
+
+@dataclass(frozen=True)
+class Placeholder:
+    """The prefix that a conda package was built in, which one of its files still holds."""
+
+    text: str
+    binary: bool
+
+
+@dataclass(frozen=True)
+class File:
+    source: Path = field(compare=False)
+    size: int
+    digest: str
+    executable: bool = field(compare=False)
+    placeholder: Placeholder | None = None
+
+
+@dataclass(frozen=True)
+class Generated:
+    template: str
+
+
+@dataclass(frozen=True)
+class Link:
+    # From the root, and without `..`: wherever the link is put, it cannot lead outside.
+    destination: str
+
+    def target(self, path: str) -> str:
+        """What the link says when it is at `path`."""
+        return posixpath.relpath(f"/{self.destination}", posixpath.dirname(f"/{path}"))
+
+
+Node = File | Generated | Link
+Tree = dict[str, Node]
+
+
+def link_targets(tree: Mapping[str, Node]) -> dict[str, str]:
+    return {path: node.target(path) for path, node in tree.items() if isinstance(node, Link)}
+
+
+def flattened(
+    path: str, tree: Mapping[str, Node], links: Mapping[str, str], within: tuple[str, ...] = ()
+) -> Tree:
+    """The files that `path` leads to, without links, by what follows `path` in their names."""
+    real = follow(path, links) or ""
+    if real in tree:
+        return {"": tree[real]}
+    # A folder that holds the link itself would never end.
+    if not real or real in within or path.startswith(f"{real}/"):
+        return {}
+    return {
+        member[len(real) :] + rest: node
+        for member in tree
+        if member.startswith(f"{real}/")
+        for rest, node in flattened(member, tree, links, (*within, real)).items()
+    }

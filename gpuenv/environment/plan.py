@@ -1,0 +1,132 @@
+"""Merge the components into one tree. Every path is settled before the disk is touched."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuenv.environment import export
+from gpuenv.environment.layout import matches_end, place
+from gpuenv.environment.nodes import Generated, Link, Node, Tree, flattened, link_targets
+from gpuenv.errors import GpuenvError
+from gpuenv.formats.lockfile import Component
+from gpuenv.formats.traits import link_destination
+from gpuenv.store.entry import Entry
+from gpuenv.store.members import follow, parents
+
+
+@dataclass(frozen=True)
+class Plan:
+    tree: Tree
+    library_folder: str
+
+
+class _Claim(NamedTuple):
+    path: str
+    node: Node
+    component: Component
+    origin: str  # the archive, or the recipe
+
+    def __str__(self) -> str:
+        return f"{self.component} ({self.origin})"
+
+
+def plan_prefix(
+    components: list[Component], entries: Mapping[str, Entry], *, windows: bool
+) -> Plan:
+    claims = [claim for component in components for claim in _claims(component, entries)]
+    # Tools disagree on `lib` and `lib64`, so the two are one folder.
+    taken = {claim.path for claim in claims}
+    toolkit: Tree = {} if windows or taken & {"lib", "lib64"} else {"lib64": Link("lib")}
+    claims = _through_links(claims, link_targets(toolkit))
+    settled = _settle(claims, windows)
+    tree = toolkit | {claim.path: claim.node for claim in settled}
+    links = link_targets(tree)
+
+    for component in components:
+        _check_promises(component, [c for c in claims if c.component is component], tree, links)
+    if windows:  # a symbolic link needs a privilege there
+        files = {
+            path + rest: n for path in links for rest, n in flattened(path, tree, links).items()
+        }
+        return Plan({path: n for path, n in tree.items() if path not in links} | files, "lib")
+    added, folder = export.exported(tree, {claim.path: claim.component for claim in settled})
+    return Plan(tree | added, folder)
+
+
+def _claims(component: Component, entries: Mapping[str, Entry]) -> list[_Claim]:
+    declared: Tree = {path: Generated(text) for path, text in component.files.items()}
+    for path, target in component.links.items():
+        declared[path] = Link(str(link_destination(path, target)))
+    return [
+        _Claim(path, node, component, artifact.filename)
+        for artifact in component.artifact
+        for path, node in place(artifact, entries[artifact.sha256])
+        if path not in declared  # a recipe may correct its own archive
+    ] + [_Claim(path, node, component, "its recipe") for path, node in declared.items()]
+
+
+def _through_links(claims: list[_Claim], links: dict[str, str]) -> list[_Claim]:
+    """Move each claim to where it really is, when one of its folders is another's link."""
+    moved = []
+    for claim in sorted(claims, key=lambda claim: claim.path.count("/")):
+        folder, name = posixpath.split(claim.path)
+        real = follow(folder, links)
+        if real is None:
+            raise GpuenvError(f"`{claim.path}` of {claim} lies behind links that form a loop")
+        path = posixpath.join(real, name)
+        if isinstance(claim.node, Link):
+            if follow(claim.node.destination, links, last=False) == path:
+                continue  # such as lib64/libx.so to lib/libx.so, which are now one path
+            links.setdefault(path, claim.node.target(path))
+        moved.append(claim._replace(path=path))
+    return moved
+
+
+def _settle(claims: list[_Claim], windows: bool) -> list[_Claim]:
+    rivals: dict[str, list[_Claim]] = defaultdict(list)
+    for claim in claims:
+        rivals[claim.path.lower() if windows else claim.path].append(claim)
+
+    settled = {}
+    for path, group in rivals.items():
+        replaced = {name for claim in group for name in claim.component.replaces}
+        first, *others = [c for c in group if c.component.name not in replaced] or group
+        for other in others:
+            if other.node != first.node:
+                raise _clash(f"have different files at `{first.path}`", first, other)
+        settled[path] = first
+    for path, claim in settled.items():
+        for parent in parents(path):
+            if parent in settled:
+                raise _clash(f"have a file and a folder at `{parent}`", settled[parent], claim)
+    return list(settled.values())
+
+
+def _clash(problem: str, first: _Claim, second: _Claim) -> GpuenvError:
+    hint = "leave one out with `exclude` in its recipe"
+    if first.component is not second.component:
+        hint += f', or give {second.component.name} `replaces = ["{first.component.name}"]`'
+    return GpuenvError(f"two layers {problem}\n  {first}\n  {second}", hint)
+
+
+def _check_promises(
+    component: Component, claims: list[_Claim], tree: Tree, links: dict[str, str]
+) -> None:
+    """A wrong guess in a recipe must never be silent."""
+    for pattern in (*component.libraries, *component.exports):
+        if not any(
+            matches_end(c.path, [pattern]) and follow(c.path, links) in tree for c in claims
+        ):
+            raise GpuenvError(
+                f"the recipe of {component} promises `{pattern}`, which its archives do not supply",
+                "correct the name or the `layout` in the recipe",
+            )
+    for path, target in component.links.items():
+        real = follow(path, links)
+        if real is None or not any(real in (other, *parents(other)) for other in tree):
+            raise GpuenvError(
+                f"the recipe of {component} links `{path}` to `{target}`, which does not exist",
+                "a link's target is relative to the folder that the link is in",
+            )

@@ -1,0 +1,21 @@
+"""Failures that a user can act on. The command line prints them; nothing else does."""
+
+
+class GpuenvError(Exception):
+    """What failed and on which value, with the next step as hints."""
+
+    def __init__(self, message: str, *hints: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hints = hints
+
+
+class LaunchError(GpuenvError):
+    """The child could not be started. `status` is the one that a shell would give."""
+
+    NOT_RUNNABLE = 126
+    NOT_FOUND = 127
+
+    def __init__(self, status: int, message: str, *hints: str) -> None:
+        super().__init__(message, *hints)
+        self.status = status

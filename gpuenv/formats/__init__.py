@@ -1,0 +1,1 @@
+"""Recipes, manifests and locks as frozen records, validated once as they are read."""

@@ -1,0 +1,70 @@
+"""An archive, known by its SHA-256, and the places that serve it."""
+
+import posixpath
+import urllib.parse
+from typing import Annotated
+
+import msgspec
+
+from gpuenv.formats.names import (
+    Architecture,
+    Digest,
+    Dotted,
+    FileName,
+    InnerPath,
+    LayoutPath,
+    Name,
+    Platform,
+)
+from gpuenv.formats.schema import Record, text_like
+
+Layout = dict[LayoutPath, LayoutPath]
+_Url = Annotated[str, text_like(r"(https?|file)://[^\x00-\x1f]+", "an http, https or file URL")]
+_Size = Annotated[int, msgspec.Meta(ge=1, le=2**53, description="a number of bytes")]
+
+_SOURCE_FORMS = ({"url"}, {"pypi", "file"}, {"conda", "subdir", "file"})
+
+
+class Source(Record, frozen=True, kw_only=True):
+    """A whole URL, or a file of a registry whose address is a setting and never recorded."""
+
+    url: _Url | None = None
+    pypi: Name | None = None
+    conda: Name | None = None
+    subdir: Name | None = None
+    file: FileName | None = None
+
+    def __post_init__(self) -> None:
+        if {name for name in self.__struct_fields__ if getattr(self, name)} not in _SOURCE_FORMS:
+            raise ValueError(
+                "a source has `url`; or `pypi` and `file`; or `conda`, `subdir` and `file`"
+            )
+        if self.url and "@" in urllib.parse.urlsplit(self.url).netloc:
+            raise ValueError("a source's URL goes into the lock, so it must hold no credentials")
+
+    @property
+    def filename(self) -> str:
+        path = urllib.parse.urlsplit(self.url or "").path
+        return self.file or posixpath.basename(urllib.parse.unquote(path))
+
+
+class Artifact(Record, frozen=True, kw_only=True):
+    platform: Platform
+    part: Name | None = None
+    gpus: tuple[Architecture, ...] = ()
+    sha256: Digest
+    size: _Size | None = None
+    glibc: Dotted | None = None
+    sources: Annotated[
+        tuple[Source, ...], msgspec.Meta(min_length=1, description="a list of one or more sources")
+    ]
+    layout: Layout = {}
+    exclude: tuple[InnerPath, ...] = ()
+
+    @property
+    def filename(self) -> str:
+        return self.sources[0].filename or self.sha256
+
+    def serves(self, gpus: tuple[str, ...]) -> bool:
+        """Whether a machine with these architectures needs it. Feature suffixes do not count."""
+        return not self.gpus or any(gpu.partition(":")[0] in self.gpus for gpu in gpus)

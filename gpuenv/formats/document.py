@@ -1,0 +1,129 @@
+"""Read TOML files, and edit hand-written ones without disturbing them."""
+
+import codecs
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+import tomlkit.exceptions
+import tomlkit.items
+
+from gpuenv.errors import GpuenvError
+from gpuenv.formats.schema import Decimal, mistake
+
+HAND_WRITTEN_LIMIT = 2**20
+GENERATED_LIMIT = 16 * 2**20
+
+
+def read_text(path: Path, limit: int = HAND_WRITTEN_LIMIT) -> str:
+    """The text without a byte order mark, and with `\\n` for every line ending."""
+    try:
+        if path.stat().st_size > limit:
+            raise GpuenvError(f"{path}: the file is larger than the limit of {limit >> 20} MiB")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise GpuenvError(
+            f"{path}: line {line}: the file is not UTF-8 text",
+            "save it with the encoding UTF-8 (Windows PowerShell's `>` writes UTF-16)",
+        ) from error
+    except OSError as error:
+        raise GpuenvError(f"cannot read {path}: {error.strerror}") from error
+
+
+def parse_editable(text: str, path: Path) -> tomlkit.TOMLDocument:
+    """Slow, but it keeps comments and accepts inline tables that span lines."""
+    try:
+        return tomlkit.parse(text)
+    except (tomlkit.exceptions.TOMLKitError, RecursionError) as error:
+        raise _syntax_error(text, path, error) from error
+
+
+def parse_hand_written(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return dict(_plain(parse_editable(text, path)))
+    except tomlkit.exceptions.TOMLKitError as error:  # a table given twice shows only now
+        raise _syntax_error(text, path, error) from error
+
+
+def parse_generated(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text, parse_float=Decimal)
+    except (ValueError, RecursionError) as error:
+        raise _syntax_error(text, path, error) from error
+
+
+def saved_like(path: Path, text: str) -> bytes:
+    """`text` with the line endings and byte order mark that the file has now."""
+    old = path.read_bytes() if path.exists() else b""
+    if b"\r\n" in old:
+        text = text.replace("\n", "\r\n")
+    return text.encode("utf-8-sig" if old.startswith(codecs.BOM_UTF8) else "utf-8")
+
+
+def inline(value: Any) -> Any:
+    """`value` as TOML that stays on one line."""
+    if isinstance(value, dict):
+        pairs = (
+            f"{tomlkit.key(name).as_string()} = {inline(child).as_string()}"
+            for name, child in value.items()
+        )
+        return tomlkit.value(f"{{ {', '.join(pairs)} }}" if value else "{}")
+    if isinstance(value, list | tuple):
+        return tomlkit.value(f"[{', '.join(inline(child).as_string() for child in value)}]")
+    if isinstance(value, str) and "\x1b" in value:
+        # tomlkit would write `\e`, which only TOML 1.1 reads.
+        pieces = (tomlkit.string(piece).as_string()[1:-1] for piece in value.split("\x1b"))
+        return tomlkit.value('"' + "\\u001b".join(pieces) + '"')
+    return tomlkit.item(value)
+
+
+def check_format(data: dict[str, Any], key: str, path: Path) -> None:
+    """Refuse a newer format before its unknown keys can be taken for mistakes."""
+    version = data.get(key)
+    if isinstance(version, int) and version > 1:
+        problem = f"format {version} is newer than this gpuenv, which reads format 1"
+        raise mistake(path, (key,), problem, "upgrade gpuenv; the file was left untouched")
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, dict):
+        return {str(name): _plain(child) for name, child in item.items()}
+    if isinstance(item, list):
+        return [_plain(child) for child in item]
+    if isinstance(item, tomlkit.items.Float):
+        return Decimal(item.as_string())
+    return item.unwrap() if isinstance(item, tomlkit.items.Item) else item
+
+
+def _syntax_error(text: str, path: Path, error: Exception) -> GpuenvError:
+    if isinstance(error, RecursionError):
+        return GpuenvError(f"{path}: tables or lists are nested too deeply")
+    if marker := re.search(r"^(<{7}|>{7})( |$)", text, re.MULTILINE):
+        number = text.count("\n", 0, marker.start()) + 1
+        return GpuenvError(
+            f"{path}: line {number}: unresolved merge conflict",
+            "keep one side of the conflict, then run `gpuenv lock`",
+        )
+    found = re.fullmatch(r"(.*?) \(?at line (\d+).*", str(error), re.DOTALL)
+    if not found:
+        return GpuenvError(f"{path}: not valid TOML: {error}")
+    number = int(found[2])
+    line = [*text.split("\n"), ""][number - 1].strip()[:200]
+    message = f"{path}: line {number}: not valid TOML: {found[1]}"
+    return GpuenvError(f"{message}\n  {line}" if line else message, *_corrections(line))
+
+
+def _corrections(line: str) -> list[str]:
+    if re.search("[\u2018\u2019\u201c\u201d]", line):
+        return ['use straight quotes (")']
+    if re.search(r'=\s*"[^"]*\\', line):
+        return ["put a value with backslashes in single quotes ('...'), or use forward slashes"]
+    value = r"""(^[\w-]+\s*=\s*|[{,]\s*[\w-]+\s*=\s*)(?!true|false)([^\s"'\[{,}#][^\s"',}#]*)"""
+    quoted = re.sub(value, r'\1"\2"', line)
+    try:
+        return [f"write `{quoted}`"] if quoted != line and tomllib.loads(quoted) else []
+    except tomllib.TOMLDecodeError:
+        return []

@@ -1,0 +1,162 @@
+"""gpuenv.lock.
+
+Its goals: to be enough to realise an environment without any recipe; to be the same bytes
+whoever writes it; to be reviewable, with small diffs; and to be checkable without resolving.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import tomlkit
+
+from gpuenv.errors import GpuenvError
+from gpuenv.formats import document, identity
+from gpuenv.formats.artifact import Artifact
+from gpuenv.formats.manifest import Request
+from gpuenv.formats.names import Backend, Digest, Name, Platform
+from gpuenv.formats.recipe import Status
+from gpuenv.formats.schema import Record, convert
+from gpuenv.formats.traits import HostCheck, Traits
+from gpuenv.formats.versions import parse_capability, parse_version
+
+_RESTORE = "restore the lock from version control, or delete it and run `gpuenv lock`"
+
+
+class Component(Traits, frozen=True, kw_only=True):
+    """A release as it is locked for one target."""
+
+    name: Name
+    version: Name
+    variant: Name | None = None
+    id: Digest
+    parts: tuple[Name, ...] = ()
+    dependencies: tuple[Name, ...] = ()
+    host: HostCheck | None = None
+    priority: int = 0
+    recipe: Literal["catalogue", "project"] = "catalogue"
+    channel: Name = "stable"
+    backends: tuple[Backend, ...] = ()
+    platforms: tuple[Platform, ...] = ()
+    license: str | None = None
+    origin: str | None = None
+    status: Status = "pinned"
+    artifact: tuple[Artifact, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        parse_version(self.version)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.label}"
+
+    @property
+    def label(self) -> str:
+        return self.version + (f"+{self.variant}" if self.variant else "")
+
+    def answers(self, name: str) -> bool:
+        """Whether it is, or provides, what a requirement names."""
+        return name == self.name or any(parse_capability(text)[0] == name for text in self.provides)
+
+    def computed_id(self, ids: Mapping[str, str]) -> str:
+        """`ids` holds at least those of the dependencies."""
+        record = msgspec.to_builtins(self)
+        return identity.component_id(record, (ids[name] for name in self.dependencies))
+
+
+class Target(Record, frozen=True, kw_only=True):
+    name: Name
+    id: Digest
+    backend: Backend
+    request: Request
+    component: tuple[Component, ...] = ()
+
+    @property
+    def platform(self) -> Platform:
+        return self.request.platform
+
+    def by_name(self) -> dict[str, Component]:
+        return {component.name: component for component in self.component}
+
+
+class Omission(Record, frozen=True, kw_only=True):
+    """A default target that was left out, because something has no build for it."""
+
+    name: Name
+    reason: str
+    request: Request
+
+
+class Lock(Record, frozen=True, kw_only=True):
+    version: Literal[1]
+    target: tuple[Target, ...]
+    omitted: tuple[Omission, ...] = ()
+
+    def by_name(self) -> dict[str, Target]:
+        return {target.name: target for target in self.target}
+
+
+def read_lock(path: Path) -> Lock:
+    text = document.read_text(path, document.GENERATED_LIMIT)
+    data = document.parse_generated(text, path)
+    document.check_format(data, "version", path)
+    try:
+        lock = convert(data, Lock, path)
+    except GpuenvError as error:
+        raise GpuenvError(error.message, _RESTORE) from error
+    if fault := _fault(lock):
+        raise GpuenvError(f"{path}: {fault}", _RESTORE)
+    return lock
+
+
+def _fault(lock: Lock) -> str | None:
+    if not lock.target or len(lock.by_name()) != len(lock.target):
+        return "its targets are missing or repeated"
+    for target in lock.target:
+        ids = {component.name: component.id for component in target.component}
+        for component in target.component:
+            where = f"{component} in target `{target.name}`"
+            if missing := set(component.dependencies) - ids.keys():
+                return f"{where} depends on `{min(missing)}`, which is not locked"
+            # An id covers the dependencies' ids, so this also rules out cycles.
+            if component.computed_id(ids) != component.id:
+                return f"{where} does not match its id: the lock was edited or badly merged"
+        listed = [component.id for component in target.component]
+        if len(ids) != len(listed) or identity.environment_id(target.platform, listed) != target.id:
+            return (
+                f"target `{target.name}` does not match its id: the lock was edited or badly merged"
+            )
+    return None
+
+
+def render_lock(lock: Lock) -> str:
+    return tomlkit.dumps(_table(msgspec.to_builtins(lock), tomlkit.document()))
+
+
+_LEADING = ("name", "version", "variant", "id", "platform", "part")
+_SECTIONS = ("request", "components", "env", "links", "files")
+_SECTION_LISTS = ("target", "component", "artifact", "omitted")
+
+
+def _table(data: dict[str, Any], table: Any) -> Any:
+    """Identifying keys first, then the rest by name, with one fact on each line."""
+    leading = [name for name in _LEADING if name in data]
+    lists = [name for name in _SECTION_LISTS if name in data]
+    sections = [name for name in _SECTIONS if name in data]
+    for name in leading + sorted(data.keys() - {*leading, *lists, *sections}):
+        table[name] = document.inline(data[name])
+    for name in sections:
+        section = tomlkit.table(is_super_table=False)
+        if name == "request":
+            _table(data[name], section)
+        else:
+            for key in sorted(data[name]):
+                section[key] = document.inline(data[name][key])
+        table[name] = section
+    for name in lists:
+        items = tomlkit.aot()
+        for item in data[name]:
+            items.append(_table(item, tomlkit.table()))
+        table[name] = items
+    return table

@@ -1,0 +1,125 @@
+"""Versions, and constraints on them. Order follows PEP 440; spellings are kept as written."""
+
+import functools
+import re
+from typing import Literal, NamedTuple
+
+import msgspec
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from gpuenv.formats.names import NAME, Name
+from gpuenv.formats.schema import Record
+
+_FORMS = 'write a prefix ("12.4"), a range (">=12.1,<13") or "*"'
+
+
+class Constraint(Record, frozen=True, kw_only=True):
+    """What is asked of one component."""
+
+    version: str = "*"
+    variant: Name | None = None
+    parts: tuple[Name, ...] | None = None
+    channel: Literal["stable", "preview"] = "stable"
+
+    def __post_init__(self) -> None:
+        version, plus, variant = self.version.partition("+")
+        _specifiers(version)
+        if plus and not re.fullmatch(NAME, variant):
+            raise ValueError(f"`{variant}` is not a variant's name")
+        if plus and self.variant not in (None, variant):
+            raise ValueError(f"`{self.version}` names another variant than `{self.variant}`")
+        if self.parts == ():
+            raise ValueError("`parts` is empty\nname a part, or leave `parts` out for the default")
+
+    def normal(self) -> "Constraint":
+        """One spelling for equal constraints, so that respelling makes no lock stale."""
+        version, _, variant = self.version.partition("+")
+        parts = tuple(sorted(set(self.parts or ())))
+        return Constraint(
+            version=",".join(sorted(set("".join(version.split()).split(",")))),
+            variant=variant or self.variant,
+            parts=None if parts in ((), ("default",)) else parts,
+            channel=self.channel,
+        )
+
+    def as_written(self) -> str | dict[str, object]:
+        """The shortest value that says this in a manifest."""
+        table = {"version": self.version} | msgspec.to_builtins(self)
+        return self.version if len(table) == 1 else table
+
+    def allows(self, version: str | None, variant: str | None = None) -> bool:
+        if self.variant not in (None, variant):
+            return False
+        if version is None:
+            return self.version == "*"
+        return _specifiers(self.version).contains(parse_version(version), prereleases=True)
+
+    def names_exactly(self, version: str) -> bool:
+        try:
+            named, actual = Version(self.version.removeprefix("==")), parse_version(version)
+        except InvalidVersion:
+            return False
+        # Bare digits are a prefix: "7" does not name 7.0.0.
+        whole = self.version.startswith("==") or len(named.release) >= len(actual.release)
+        return whole and named == actual
+
+
+class Requirement(NamedTuple):
+    """A constraint on a component or a capability."""
+
+    name: str
+    constraint: Constraint
+
+    def __str__(self) -> str:
+        wish = self.constraint
+        parts = f"[{','.join(wish.parts)}]" if wish.parts else ""
+        version = wish.version + (f"+{wish.variant}" if wish.variant else "")
+        if version == "*":
+            return self.name + parts
+        return self.name + parts + ("" if version[0] in "<>=!~" else " ") + version
+
+
+@functools.cache
+def parse_version(text: str) -> Version:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        raise ValueError(
+            f'`{text}` is not a version\nwrite one such as "1.2" or "6-preview.69"'
+        ) from None
+
+
+@functools.cache
+def parse_requirement(text: str) -> Requirement:
+    """Read `name`, `name[part,part]>=1,<2`, or `name=1.2` for the prefix 1.2."""
+    found = re.fullmatch(rf"\s*({NAME})\s*(?:\[([\w\s,.-]*)\])?\s*(?:@|=(?!=))?(.*)", text)
+    parts = tuple(found[2].replace(",", " ").split()) if found and found[2] is not None else None
+    if not found or not all(re.fullmatch(NAME, part) for part in parts or ()):
+        raise ValueError(f"`{text}` is not a requirement\nwrite one such as `cuda[cublas]>=12,<13`")
+    constraint = Constraint(version=found[3].strip() or "*", parts=parts)
+    return Requirement(found[1], constraint.normal())
+
+
+@functools.cache
+def parse_capability(text: str) -> tuple[str, str | None]:
+    """Read `name` or `name==version`."""
+    found = re.fullmatch(rf"\s*({NAME})\s*(?:==?\s*(\S+))?\s*", text)
+    if not found:
+        raise ValueError(f"`{text}` is not a capability\nwrite `name` or `name==version`")
+    if found[2]:
+        parse_version(found[2])
+    return found[1], found[2]
+
+
+@functools.cache
+def _specifiers(text: str) -> SpecifierSet:
+    text = text.strip()
+    if text == "*":
+        return SpecifierSet()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)*(\.\*)?", text):
+        return SpecifierSet(f"=={text.removesuffix('.*')}.*")
+    try:
+        return SpecifierSet(text if text.startswith(tuple("<>=!~")) else f"=={Version(text)}")
+    except (InvalidSpecifier, InvalidVersion):
+        raise ValueError(f"`{text}` is not a version or a range of versions\n{_FORMS}") from None

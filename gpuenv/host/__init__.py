@@ -1,0 +1,1 @@
+"""The machine that a command runs on. Locking never looks here."""

@@ -1,0 +1,121 @@
+"""Changes to a process's variables, as data that can be applied and undone."""
+
+import os
+import sys
+
+# Kind, variable, value. The kinds are set, default, unset, prepend, append and flag.
+Operation = tuple[str, str, str]
+Variables = dict[str, str]
+
+UNDO = "GPUENV_UNDO"
+
+# What `--pure` drops: the ways in which a parent points loaders and compilers at libraries.
+_LIBRARY_VARIABLES = (
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
+    "LD_AUDIT",
+    "LIBRARY_PATH",
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "CMAKE_PREFIX_PATH",
+    "PKG_CONFIG_PATH",
+)
+
+
+def inherited() -> Variables:
+    """The variables that this process was started with."""
+    variables = dict(os.environ)
+    # In the C locale, Python gives itself an LC_CTYPE that the parent never set.
+    if sys.platform == "linux" and variables.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8"):
+        try:
+            with open("/proc/self/environ", "rb") as file:
+                original = file.read().split(b"\0")
+        except OSError:
+            return variables
+        del variables["LC_CTYPE"]
+        for entry in original:
+            if entry.startswith(b"LC_CTYPE="):
+                variables["LC_CTYPE"] = os.fsdecode(entry.partition(b"=")[2])
+    return variables
+
+
+def activate(
+    parent: Variables, operations: list[Operation], *, windows: bool, pure: bool = False
+) -> Variables:
+    """The child's variables. Any environment that the parent is in is left first."""
+    separator = ";" if windows else ":"
+    variables = dict(parent)
+    _undo(variables, separator)
+    if pure:
+        _purify(variables, windows)
+    _drop_harmful_entries(variables, operations, separator)
+
+    record: list[str] = []
+    for kind, name, value in operations:
+        previous = variables.get(name)
+        if kind == "unset":
+            if variables.pop(name, None) is None:
+                continue
+        elif kind == "default" and previous:
+            continue
+        elif kind in ("set", "default") or not previous:
+            variables[name] = value
+        elif kind == "append":
+            variables[name] = previous + separator + value
+        else:
+            variables[name] = value + (" " if kind == "flag" else separator) + previous
+        # A list is undone by removing the entry, so its old value, perhaps long, is not kept.
+        restorable = kind in ("set", "default", "unset") and previous is not None
+        record += (kind, name, value, f"={previous}" if restorable else "")
+    variables[UNDO] = "\0".join(record).encode("utf-8", "surrogatepass").hex()
+    return variables
+
+
+def _undo(variables: Variables, separator: str) -> None:
+    """Take back what the record lists, and keep whatever the user has changed since."""
+    try:
+        record = bytes.fromhex(variables.pop(UNDO, "")).decode("utf-8", "surrogatepass")
+    except ValueError:
+        return
+    fields = record.split("\0")
+    for start in reversed(range(0, len(fields) - 3, 4)):
+        kind, name, value, previous = fields[start : start + 4]
+        current = variables.get(name)
+        if kind in ("prepend", "append", "flag"):
+            glue = " " if kind == "flag" else separator
+            padded, entry = f"{glue}{current or ''}{glue}", f"{glue}{value}{glue}"
+            before, found, after = (padded.rpartition if kind == "append" else padded.partition)(
+                entry
+            )
+            if found:
+                variables[name] = (before + glue + after)[1:-1]
+                if not variables[name]:
+                    del variables[name]
+        elif current == (None if kind == "unset" else value):
+            if previous:
+                variables[name] = previous[1:]
+            else:
+                variables.pop(name, None)
+
+
+def _purify(variables: Variables, windows: bool) -> None:
+    for name in _LIBRARY_VARIABLES:
+        variables.pop(name, None)
+    if windows:
+        # PATH is the library path there, so only Windows' own folders stay.
+        root = variables.get("SYSTEMROOT", "C:\\Windows").lower() + "\\"
+        entries = variables.get("PATH", "").split(";")
+        variables["PATH"] = ";".join(e for e in entries if f"{e.lower()}\\".startswith(root))
+
+
+def _drop_harmful_entries(
+    variables: Variables, operations: list[Operation], separator: str
+) -> None:
+    """An empty entry means the working folder, and a driver stub hides the real driver."""
+    for name in {name for kind, name, _ in operations if kind in ("prepend", "append")}:
+        if name in variables:
+            entries = [entry for entry in variables[name].split(separator) if entry]
+            if name == "LD_LIBRARY_PATH":
+                entries = [entry for entry in entries if not entry.rstrip("/").endswith("/stubs")]
+            variables[name] = separator.join(entries)

@@ -1,0 +1,66 @@
+"""Run a child as if gpuenv were not there."""
+
+import errno
+import os
+import sys
+
+from gpuenv.errors import LaunchError
+from gpuenv.launch.activation import Variables
+
+# Statuses with which Windows ends a program that it could not load.
+LOADER_FAILURES = {
+    0xC0000135: "a DLL that it needs was not found",
+    0xC0000139: "a DLL that it loads lacks a function that it needs",
+    0xC000007B: "a DLL that it loads is damaged or made for another processor",
+}
+
+
+def leave(status: int) -> None:
+    # Python 3.11 turns an unsigned status of 2**31 or more into 0xFFFFFFFF.
+    sys.exit(status - 2**32 if status >= 2**31 else status)
+
+
+if sys.platform == "win32":
+    from gpuenv.launch.windows import run as run
+else:
+    # `signal` would import `enum`, which costs more than all of gpuenv's warm path.
+    import _signal  # type: ignore[import-not-found]
+
+    def run(command: list[str], variables: Variables) -> int:
+        """Become the child, so that its process id, signals and status are its own."""
+        program = _find(command[0], variables)
+        # Python ignores these two, and `exec` would hand that on.
+        _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
+        _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)
+        try:
+            os.execve(program, command, variables)
+        except OSError as error:
+            cause = _CAUSES.get(error.errno or 0, error.strerror)
+            if os.path.isdir(program):
+                cause = "it is a folder"
+            raise LaunchError(
+                LaunchError.NOT_RUNNABLE, f"cannot run `{program}`: {cause}"
+            ) from error
+
+    _CAUSES = {
+        errno.ENOENT: "its interpreter (the `#!` line, or its ELF loader) does not exist",
+        errno.EACCES: "it is not executable",
+        errno.ENOEXEC: "it is neither a program for this machine nor a script with a `#!` line",
+    }
+
+    def _find(name: str, variables: Variables) -> str:
+        if "/" in name:
+            if os.path.exists(name):
+                return name
+            raise LaunchError(LaunchError.NOT_FOUND, f"`{name}` was not found")
+        unrunnable = None
+        for folder in variables.get("PATH", os.defpath).split(":"):
+            path = f"{folder}/{name}"
+            if os.path.isfile(path):
+                if os.access(path, os.X_OK):
+                    return path
+                unrunnable = unrunnable or path
+        if unrunnable:
+            return unrunnable
+        hints = [f"for the file in this folder, write `./{name}`"] if os.path.isfile(name) else []
+        raise LaunchError(LaunchError.NOT_FOUND, f"`{name}` was not found on PATH", *hints)

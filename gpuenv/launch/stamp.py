@@ -1,0 +1,105 @@
+"""The stamp: a disposable cache of one target's activation, with all that it was derived from.
+
+Inputs are kept whole and compared as bytes. That is as fast as hashing them, needs no import,
+and is not misled by timestamps.
+"""
+
+import marshal
+import os
+import sys
+
+import gpuenv
+from gpuenv.launch import location
+from gpuenv.launch.activation import UNDO, Operation
+
+# The bytes of each file that was read, or None where there was none.
+Inputs = dict[str, bytes | None]
+
+# Activation sets these, so they are no settings.
+_OUTPUTS = ("GPUENV_PREFIX", "GPUENV_ID", "GPUENV_SHELL", UNDO)
+
+
+def snapshot(files: list[str], recipe_folders: list[str]) -> Inputs:
+    paths = files + [path for folder in recipe_folders for path in location.recipe_files(folder)]
+    return {path: _contents(path) for path in paths}
+
+
+def read(project: str, target: str | None, skipped: set[str]) -> list[Operation] | None:
+    """The stamped operations, if they still hold for a run that skips only these checks."""
+    try:
+        stamp = marshal.loads(_contents(_path(project, target)) or b"")
+        context, unchecked, inputs, folders, prefix, operations = stamp
+        files = [os.path.join(project, name) for name in (location.MANIFEST, location.LOCK)]
+        holds = (
+            context == _context(project, target)
+            and unchecked <= skipped
+            and inputs == snapshot(files, folders)
+            and os.path.isdir(prefix)
+        )
+    except (OSError, EOFError, ValueError, TypeError):
+        return None
+    return list(operations) if holds else None
+
+
+def write(
+    project: str,
+    target: str | None,
+    *,
+    skipped: set[str],
+    inputs: Inputs,
+    recipe_folders: list[str],
+    prefix: str,
+    operations: list[Operation],
+) -> None:
+    path = _path(project, target)
+    stamp = (_context(project, target), skipped, inputs, recipe_folders, prefix, operations)
+    try:
+        if marshal.loads(_contents(path) or marshal.dumps(None)) == stamp:
+            return
+    except (EOFError, ValueError, TypeError):
+        pass
+    temporary = f"{path}.{os.urandom(4).hex()}"
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(temporary, "wb") as file:
+            marshal.dump(stamp, file)  # type: ignore[arg-type]
+        os.replace(temporary, path)
+    except OSError:
+        pass  # a read-only project is only slower
+
+
+def _path(project: str, target: str | None) -> str:
+    # Machines share projects, and projects share GPUENV_ENVS. A collision only costs a cold run.
+    if sys.platform == "win32":
+        machine = os.environ.get("COMPUTERNAME")
+    else:
+        machine = os.uname().nodename
+    number = int.from_bytes(os.fsencode(f"{machine}\0{project}\0{target}")) % (2**64 - 59)
+    return os.path.join(location.environments_folder(project), ".stamps", f"{number:016x}")
+
+
+def _context(project: str, target: str | None) -> tuple[object, ...]:
+    settings = {
+        name: os.environ[name]
+        for name in os.environ
+        if name.startswith("GPUENV_") and not name.startswith(_OUTPUTS)
+    }
+    host_file = settings.get("GPUENV_HOST")
+    host = _contents(host_file) if host_file else None
+    return gpuenv.__version__, project, target, settings, host, _boot_and_driver()
+
+
+def _boot_and_driver() -> tuple[object, ...]:
+    if sys.platform == "win32":
+        from gpuenv.launch.windows import boot_and_driver
+
+        return boot_and_driver()
+    return _contents("/proc/sys/kernel/random/boot_id"), _contents("/sys/module/nvidia/version")
+
+
+def _contents(path: str) -> bytes | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return None

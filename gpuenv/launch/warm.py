@@ -1,0 +1,48 @@
+"""Recognise an `exec` that a stamp answers. In any doubt, leave it to the command line."""
+
+import os
+import sys
+
+from gpuenv.launch import activation, location, stamp
+
+_FLAGS = ("--pure", "--locked", "--frozen", "--offline", "--ignore-host", "-q", "--quiet")
+_VALUED = ("--project", "--target")
+_SKIPPING = {"--frozen", "--ignore-host"}
+
+
+def prepare(arguments: list[str]) -> tuple[list[str], activation.Variables] | None:
+    """The child's arguments and variables, or None if there is work to do first."""
+    if arguments[:1] != ["exec"]:
+        return None
+    command = arguments[1:]
+    options: dict[str, str] = {}
+    while command and command[0].startswith("-"):
+        word = command.pop(0)
+        if word == "--":
+            break
+        name, equals, value = word.partition("=")
+        if name in _VALUED and (equals or command):
+            options[name] = value if equals else command.pop(0)
+        elif word in _FLAGS:
+            options[word] = ""
+        else:
+            return None
+    if not command or ("--locked" in options and "--frozen" in options):
+        return None
+
+    try:
+        project = location.find_project(options.get("--project"))
+    except OSError:
+        return None
+    if project is None:
+        return None
+    target = options.get("--target") or os.environ.get("GPUENV_TARGET") or None
+    operations = stamp.read(project, target, _SKIPPING.intersection(options))
+    if operations is None:
+        return None
+    return command, activation.activate(
+        activation.inherited(),
+        operations,
+        windows=sys.platform == "win32",
+        pure="--pure" in options,
+    )

@@ -1,0 +1,129 @@
+"""Windows has no `exec`: gpuenv starts the child, stands by, and passes its status on."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import winreg
+from collections.abc import Iterator
+
+from gpuenv.errors import LaunchError
+from gpuenv.launch.activation import Variables
+
+_BATCH = (".bat", ".cmd")
+_RUNNABLE = (".com", ".exe", *_BATCH)
+
+_FAIL_CRITICAL_ERRORS = 0x1
+_EXTENDED_LIMIT_INFORMATION = 9
+_BREAKAWAY_OK = 0x800
+_KILL_ON_JOB_CLOSE = 0x2000
+
+_kernel32 = ctypes.WinDLL("kernel32")
+_kernel32.CreateJobObjectW.restype = ctypes.c_void_p
+_kernel32.GetCurrentProcess.restype = ctypes.c_void_p
+
+
+class _JobLimits(ctypes.Structure):
+    """JOBOBJECT_EXTENDED_LIMIT_INFORMATION on 64 bits, of which one field is used."""
+
+    _fields_ = (
+        ("time_limits", ctypes.c_int64 * 2),
+        ("flags", ctypes.c_uint32),
+        ("other_limits", ctypes.c_uint64 * 15),
+    )
+
+
+def run(command: list[str], variables: Variables) -> int:
+    program = find(command[0], variables)
+    if program.lower().endswith(_BATCH):
+        return run_through_cmd(_batch_line([program, *command[1:]]), variables, "/d /v:off")
+    return _wait(program, subprocess.list2cmdline([program, *command[1:]]), variables)
+
+
+def run_through_cmd(line: str, variables: Variables, switches: str = "") -> int:
+    cmd = os.path.join(_system32(), "cmd.exe")
+    return _wait(cmd, f'"{cmd}" {switches} /s /c "{line}"', variables)
+
+
+def find(name: str, variables: Variables) -> str:
+    """Search the child's PATH and then the working folder. Windows would search the parent's."""
+    suffixes = [s for s in variables.get("PATHEXT", "").lower().split(";") if s in _RUNNABLE]
+    names = [name + suffix for suffix in suffixes or _RUNNABLE]
+    if os.path.splitext(name)[1]:
+        names.insert(0, name)
+    folders = [] if os.path.dirname(name) else variables.get("PATH", "").split(";")
+    for folder in [*filter(None, folders), "."]:
+        for candidate in names:
+            # This also drops trailing dots and spaces, which would disguise a batch file.
+            path = os.path.abspath(os.path.join(folder.strip('"'), candidate))
+            if os.path.isfile(path):
+                return path
+    if os.path.exists(name):
+        raise LaunchError(LaunchError.NOT_RUNNABLE, f"cannot run `{name}`: it is not a program")
+    where = " on PATH or in this folder" if folders else ""
+    raise LaunchError(LaunchError.NOT_FOUND, f"`{name}` was not found{where}")
+
+
+def boot_and_driver() -> tuple[object, ...]:
+    """Values that change with a restart or a driver update, where Windows has them."""
+    signs: list[object] = []
+    key = r"SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management\PrefetchParameters"
+    with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, key) as handle:
+        signs.append(winreg.QueryValueEx(handle, "BootId")[0])
+    with contextlib.suppress(OSError):
+        signs.append(os.stat(os.path.join(_system32(), "nvcuda.dll")).st_mtime_ns)
+    return tuple(signs)
+
+
+def _system32() -> str:
+    return os.path.join(os.environ.get("SYSTEMROOT", "C:\\Windows"), "System32")
+
+
+def _batch_line(words: list[str]) -> str:
+    """cmd.exe parses a batch file's arguments again. Quotes protect all but four characters."""
+    for word in words:
+        if unsafe := next((character for character in word if character in '"%\r\n'), None):
+            raise LaunchError(
+                LaunchError.NOT_RUNNABLE,
+                f"cannot pass {word!r} to a batch file: cmd.exe would interpret the {unsafe!r}",
+                "run the program that the batch file starts, or pass the value in a variable",
+            )
+    return " ".join(
+        word if word and all(c.isalnum() or c in "-_.:/\\+" for c in word) else f'"{word}"'
+        for word in words
+    )
+
+
+def _wait(program: str, line: str, variables: Variables) -> int:
+    # The console sends Ctrl-C to the child too. "Ignore" would be inherited; a handler is not.
+    for number in (signal.SIGINT, signal.SIGBREAK):
+        signal.signal(number, lambda *_: None)
+    # Inherited: a missing DLL then ends the child with a status, not with a dialog.
+    _kernel32.SetErrorMode(_kernel32.GetErrorMode() | _FAIL_CRITICAL_ERRORS)
+    try:
+        with _job():
+            return subprocess.call(line, executable=program, env=variables, close_fds=False)
+    except OSError as error:
+        cause = (error.strerror or "").replace("%1", "it")
+        raise LaunchError(LaunchError.NOT_RUNNABLE, f"cannot run `{program}`: {cause}") from error
+
+
+@contextlib.contextmanager
+def _job() -> Iterator[None]:
+    """End every descendant if gpuenv is killed while the child runs."""
+    job = ctypes.c_void_p(_kernel32.CreateJobObjectW(None, None))
+
+    def limit(flags: int) -> None:
+        limits = _JobLimits(flags=flags)
+        _kernel32.SetInformationJobObject(
+            job, _EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), ctypes.sizeof(limits)
+        )
+
+    limit(_KILL_ON_JOB_CLOSE | _BREAKAWAY_OK)
+    # gpuenv joins the job itself, so the child is never outside it, not even for a moment.
+    _kernel32.AssignProcessToJobObject(job, ctypes.c_void_p(_kernel32.GetCurrentProcess()))
+    try:
+        yield
+    finally:
+        limit(_BREAKAWAY_OK)  # what a finished child left running lives on, as on Linux

@@ -1,0 +1,1 @@
+"""Workflows on one project: lock it, edit it, and realise its environment."""

@@ -1,0 +1,100 @@
+"""Bring a project's lock up to date, as far as `--locked` and `--frozen` allow."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpuenv import filesystem
+from gpuenv.errors import GpuenvError
+from gpuenv.formats import document
+from gpuenv.formats.lockfile import Component, Lock, render_lock
+from gpuenv.formats.schema import suggestion
+from gpuenv.launch.location import LOCK
+from gpuenv.project.options import Options
+from gpuenv.project.state import Project
+from gpuenv.reporter import Reporter
+from gpuenv.resolve.candidates import Upgrade
+from gpuenv.resolve.staleness import stale_reasons
+
+
+@dataclass(frozen=True)
+class Change:
+    target: str
+    name: str
+    old: Component | None
+    new: Component | None
+
+
+class StaleLockError(GpuenvError):
+    def __init__(self, reasons: list[str]) -> None:
+        lines = [f"{LOCK} is out of date", *(f"  {reason}" for reason in reasons)]
+        super().__init__("\n".join(lines), "run `gpuenv lock`")
+        self.reasons = reasons
+
+
+def current_lock(
+    project: Project, options: Options, reporter: Reporter, upgrade: Upgrade | None = None
+) -> Lock:
+    """The lock that answers the manifest. Nothing is written."""
+    if project.lock is None:
+        if options.locked or options.frozen:
+            raise StaleLockError(["it does not exist"])
+    elif options.frozen:
+        return project.lock
+    else:
+        reasons = stale_reasons(project.lock, project.manifest, project.catalogue)
+        if reasons and options.locked:
+            raise StaleLockError(reasons)
+        if not reasons and not upgrade:
+            return project.lock
+        for reason in reasons:
+            reporter.detail(f"Locking, because {reason}")
+
+    from gpuenv.resolve.locking import lock_manifest  # the solver and networkx are slow to import
+
+    lock = lock_manifest(project.manifest, project.catalogue, project.lock, upgrade)
+    for omission in lock.omitted:
+        if not project.lock or omission not in project.lock.omitted:
+            reporter.notice(f"Leaving out target {omission.name}: {omission.reason}")
+    return lock
+
+
+def upgrade_of(project: Project, names: Iterable[str], target: str | None) -> Upgrade:
+    requests = project.manifest.requests
+    if target and target not in requests:
+        raise GpuenvError(f"there is no target `{target}`", suggestion(target, requests))
+    locked = project.lock.target if project.lock else ()
+    known = sorted({*project.manifest.keys, *(name for old in locked for name in old.by_name())})
+    for name in names:
+        if name not in known:
+            raise GpuenvError(f"the project has no component `{name}`", suggestion(name, known))
+    return Upgrade(frozenset(names), target)
+
+
+def save(project: Project, lock: Lock | None, manifest_text: str | None = None) -> Project:
+    """Write what has changed, all or nothing."""
+    contents = {}
+    if manifest_text is not None:
+        contents[project.manifest.path] = document.saved_like(project.manifest.path, manifest_text)
+    if lock is not None and lock != project.lock:
+        contents[project.lock_path] = render_lock(lock).encode()
+    filesystem.replace_files(contents)
+    inputs = project.inputs | {str(path): content for path, content in contents.items()}
+    return dataclasses.replace(project, lock=lock or project.lock, inputs=inputs)
+
+
+def changes(old: Lock | None, new: Lock) -> list[Change]:
+    before = {target.name: target.by_name() for target in old.target} if old else {}
+    after = {target.name: target.by_name() for target in new.target}
+    found = []
+    for target in after | before:
+        was, now = before.get(target, {}), after.get(target, {})
+        for name in sorted(was.keys() | now.keys()):
+            if _content(was.get(name)) != _content(now.get(name)):
+                found.append(Change(target, name, was.get(name), now.get(name)))
+    return found
+
+
+def _content(component: Component | None) -> object:
+    """All that the id covers but the dependencies, which have lines of their own."""
+    return component and component.computed_id(dict.fromkeys(component.dependencies, ""))

@@ -1,0 +1,38 @@
+"""A project as it is on disk."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuenv.errors import GpuenvError
+from gpuenv.formats.catalogue import Catalogue
+from gpuenv.formats.lockfile import Lock, read_lock
+from gpuenv.formats.manifest import Manifest, read_manifest
+from gpuenv.launch import location, stamp
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    manifest: Manifest
+    catalogue: Catalogue
+    lock: Lock | None
+    inputs: stamp.Inputs
+
+    @property
+    def lock_path(self) -> Path:
+        return self.root / location.LOCK
+
+
+def open_project(given: str | None) -> Project:
+    found = location.find_project(given)
+    if found is None:
+        where = f"in {given}" if given else "in this folder or above it"
+        raise GpuenvError(f"there is no {location.MANIFEST} {where}", "`gpuenv init` writes one")
+    root = Path(found)
+    manifest_path, lock_path = root / location.MANIFEST, root / location.LOCK
+    # Each snapshot comes before the parse, so that a stamp never vouches for unread bytes.
+    inputs = stamp.snapshot([str(manifest_path), str(lock_path)], [])
+    manifest = read_manifest(manifest_path)
+    inputs |= stamp.snapshot([], [str(folder) for folder in manifest.recipe_folders])
+    lock = read_lock(lock_path) if lock_path.exists() else None
+    return Project(root, manifest, Catalogue(manifest.recipe_folders), lock, inputs)

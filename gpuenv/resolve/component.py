@@ -1,0 +1,38 @@
+"""Turn a chosen release into its record in the lock."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from gpuenv.formats.lockfile import Component
+from gpuenv.formats.manifest import Request
+from gpuenv.formats.recipe import Release
+
+
+def lock_release(release: Release, request: Request, parts: Iterable[str]) -> Component:
+    """The record without its id and dependencies, which come from the graph."""
+    expanded = release.expand(parts)
+    artifacts = [
+        artifact
+        for artifact in release.artifacts_of(request.platform, expanded)
+        if not request.gpus or artifact.serves(request.gpus)
+    ]
+    return Component(
+        name=release.name,
+        version=release.version,
+        variant=release.variant,
+        id="",
+        # A part that only groups others is left out: both ways of asking give the same id.
+        parts=tuple(sorted({artifact.part for artifact in artifacts if artifact.part})),
+        host=release.host,
+        priority=release.priority,
+        recipe="project" if release.from_project else "catalogue",
+        channel=release.channel,
+        backends=release.backends,
+        platforms=release.platforms,
+        license=release.license,
+        origin=release.origin,
+        status=release.status,
+        artifact=tuple(sorted(artifacts, key=lambda item: (item.part or "", item.sha256))),
+        **msgspec.structs.asdict(release.traits(request.platform, expanded)),
+    )

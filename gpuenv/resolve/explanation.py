@@ -1,0 +1,196 @@
+"""Say in ten lines why a target cannot be resolved: who wants what, and one way out.
+
+The solver's proof speaks of positions and helper packages, so it is not used. Wishes and rules
+are dropped one at a time instead, until only those that cause the failure are left.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from gpuenv.errors import GpuenvError
+from gpuenv.formats import document
+from gpuenv.formats.manifest import Request
+from gpuenv.formats.names import BACKENDS, numbers
+from gpuenv.formats.recipe import Release
+from gpuenv.formats.schema import suggestion
+from gpuenv.formats.versions import Constraint, Requirement, parse_requirement, parse_version
+from gpuenv.resolve.candidates import Candidates
+from gpuenv.resolve.solver import Rule, Solution, reachable, solve
+
+_FACT_LINES = 8  # the heading and the way out make ten
+
+
+class UnresolvableError(GpuenvError):
+    def __init__(self, target: str, facts: list[str], way_out: str, missing: str | None) -> None:
+        if len(facts) > _FACT_LINES:
+            rest = len(facts) - _FACT_LINES + 1
+            facts = [*facts[: _FACT_LINES - 2], f"({rest} more steps)", facts[-1]]
+        lines = [f"cannot lock target `{target}`", *(f"  {fact}" for fact in facts)]
+        super().__init__("\n".join(lines), way_out)
+        self.missing_build = missing  # the fact, if a build for the platform is what is lacking
+
+
+def explain(target: str, candidates: Candidates) -> UnresolvableError:
+    wishes = candidates.request.requirements()
+    for wish in list(wishes):
+        if solve(candidates, rest := [other for other in wishes if other != wish]) is None:
+            wishes = rest
+    ignored: frozenset[Rule] = frozenset()
+    for rule in reversed(_rules(candidates, wishes)):
+        if solve(candidates, wishes, ignored | {rule}) is None:
+            ignored |= {rule}
+
+    facts = [f"gpuenv.toml wants {' and '.join(map(str, wishes))}"]
+    releases = reachable(candidates, wishes, ignored)
+    facts += _rule_facts(candidates, releases, ignored)
+    required = dict.fromkeys([*wishes, *(item for items in releases.values() for item in items)])
+    obstacles = dict(pair for item in required for pair in _obstacle_facts(candidates, item))
+    missing = next((fact for fact, kind in obstacles.items() if kind == "platform"), None)
+    return UnresolvableError(target, facts + list(obstacles), _way_out(candidates, wishes), missing)
+
+
+def manifest_line(name: str, wish: Constraint) -> str:
+    return f"{name} = {document.inline(wish.as_written()).as_string()}"
+
+
+def _rules(candidates: Candidates, wishes: list[Requirement]) -> list[Rule]:
+    rules = []
+    for release, requirements in reachable(candidates, wishes).items():
+        rules += [Rule(release.name, "requires", item.name) for item in requirements]
+        rules += [
+            Rule(release.name, "conflicts", parse_requirement(conflict.other).name)
+            for conflict in candidates.conflicts(release)
+        ]
+    return list(dict.fromkeys(rules))
+
+
+def _rule_facts(
+    candidates: Candidates, releases: dict[Release, list[Requirement]], ignored: frozenset[Rule]
+) -> list[str]:
+    said: dict[Rule, dict[str, list[Release]]] = defaultdict(lambda: defaultdict(list))
+    for release, requirements in releases.items():
+        for item in requirements:
+            said[Rule(release.name, "requires", item.name)][f"requires {item}"].append(release)
+        for conflict in candidates.conflicts(release):
+            other = parse_requirement(conflict.other)
+            if (rule := Rule(release.name, "conflicts", other.name)) not in ignored:
+                reason = f": {' '.join(conflict.reason.split())}" if conflict.reason else ""
+                said[rule][f"conflicts with {other}{reason}"].append(release)
+
+    facts = []
+    for rule, statements in said.items():
+        lines = [f"{_span(owners)} {text}" for text, owners in statements.items()]
+        if len(lines) > 3:  # the newest and the oldest show the drift
+            lines = [lines[0], f"{lines[-1]} (other releases of {rule.owner} are alike)"]
+        facts += lines
+    return facts
+
+
+def _obstacle_facts(candidates: Candidates, requirement: Requirement) -> Iterator[tuple[str, str]]:
+    """Why releases that were asked for cannot be used: each fact, with its kind."""
+    name, platform = requirement.name, candidates.request.platform
+    matching = candidates.matching(requirement)
+    if not candidates.options(name):
+        yield f"no recipe is named `{name}` or provides it", "name"
+    elif not matching and name not in candidates.catalogue:
+        yield f"nothing provides {requirement}", "version"
+    elif not matching:
+        labels = [release.label for release in candidates.catalogue.releases(name)]
+        listed = ", ".join(labels[:6]) + (", ..." if len(labels) > 6 else "")
+        yield f"no release of {name} matches; there is {listed}", "version"
+
+    # Builds for other platforms are beside the point, unless they are all that there is.
+    here = [release for release in matching if platform in release.platforms]
+    if candidates.usable(requirement) and any(release.host for release in matching):
+        return
+    blocked = defaultdict(list)
+    for release in here if any(release.host for release in here) else matching:
+        if obstacle := candidates.obstacle(release, requirement):
+            blocked[release.name, obstacle].append(release)
+    for (_, obstacle), releases in blocked.items():
+        if obstacle.kind == "driver":
+            lowest = min(releases, key=lambda release: numbers(release.version))
+            have = candidates.request.driver
+            yield f"that takes {lowest} or newer, and the driver is {have}", obstacle.kind
+        else:
+            yield f"{_span(releases)} {obstacle.text}", obstacle.kind
+
+
+def _span(releases: Iterable[Release]) -> str:
+    first, *others = sorted(releases, key=lambda release: parse_version(release.version))
+    if not others:
+        return str(first)
+    return f"{first} {'or' if len(others) == 1 else 'to'} {others[-1].label}"
+
+
+def _way_out(candidates: Candidates, wishes: list[Requirement]) -> str:
+    """The first change that really resolves: the whole target if one does, else this failure."""
+    for name, wish in wishes:
+        known = {part for release in candidates.options(name) for part in release.parts}
+        for part in sorted(set(wish.parts or ()) - known):
+            return f"for the part `{part}`, {suggestion(part, sorted(known))}"
+
+    request = candidates.request
+    alone = msgspec.structs.replace(request, components=dict(wishes))
+    for start in (request, alone):
+        if hint := _other_release(candidates, start, wishes) or _other_machine(candidates, start):
+            return hint
+    if len(wishes) > 1:
+        return f"remove `{wishes[-1].name}`, or give it a `[target.NAME]` of its own"
+    return f"remove `{wishes[0].name}` from this target, or add a recipe for what is missing"
+
+
+def _other_release(
+    candidates: Candidates, request: Request, wishes: list[Requirement]
+) -> str | None:
+    # Loosening one wish is tried before loosening them all.
+    groups = [[wish] for wish in reversed(wishes)] + ([wishes] if len(wishes) > 1 else [])
+    for group in groups:
+        attempts = (
+            {name: Constraint(version=wish.version, parts=wish.parts) for name, wish in group},
+            {name: _nearest(candidates, name, wish) for name, wish in group},
+            {name: Constraint(parts=wish.parts) for name, wish in group},
+            {name: Constraint(parts=wish.parts, channel="preview") for name, wish in group},
+        )
+        for loosened in attempts:
+            changed = msgspec.structs.replace(request, components=request.components | loosened)
+            if solution := _attempt(candidates, changed):
+                lines = []
+                for name, wish in group:
+                    label = solution.releases[name].label
+                    lines.append(manifest_line(name, Constraint(version=label, parts=wish.parts)))
+                return f"use {' and '.join(f'`{line}`' for line in lines)}"
+    return None
+
+
+def _nearest(candidates: Candidates, name: str, wish: Constraint) -> Constraint:
+    """The longest prefix of the wished version that some release has: 12.4 for `==12.4`."""
+    digits = [str(number) for number in numbers(wish.version.partition(",")[0])]
+    for length in range(len(digits), 0, -1):
+        near = Constraint(version=".".join(digits[:length]), parts=wish.parts)
+        if candidates.matching(Requirement(name, near)):
+            return near
+    return wish
+
+
+def _other_machine(candidates: Candidates, request: Request) -> str | None:
+    replace = msgspec.structs.replace
+    if request.driver and (solution := _attempt(candidates, replace(request, driver=None))):
+        floors = [r.version for r in solution.releases.values() if r.host and r.host.vendor]
+        return f'update the driver, and write `driver = "{max(floors, key=numbers)}"`'
+    for key in ("glibc", "gpus"):
+        lifted = replace(request, glibc=None) if key == "glibc" else replace(request, gpus=())
+        if lifted != request and _attempt(candidates, lifted):
+            return f"change the target's `{key}`"
+    for backend in BACKENDS if request.backend else ():
+        if _attempt(candidates, replace(request, backend=backend)):
+            return f'use `backend = "{backend}"`'
+    return None
+
+
+def _attempt(candidates: Candidates, request: Request) -> Solution | None:
+    backend = request.backend or candidates.backend
+    changed = Candidates(candidates.catalogue, request, backend, candidates.preference)
+    return solve(changed, request.requirements())

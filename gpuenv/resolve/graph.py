@@ -1,0 +1,67 @@
+"""A target's components as a graph, with edges from each to what it requires."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+
+import msgspec
+import networkx
+
+from gpuenv.errors import GpuenvError
+from gpuenv.formats.lockfile import Component, Target
+from gpuenv.formats.versions import parse_requirement
+
+
+def dependency_graph(components: Iterable[Component]) -> networkx.DiGraph[str]:
+    """Nodes carry their `component`, and edges the `requirements` that they answer."""
+    by_name = {component.name: component for component in components}
+    graph: networkx.DiGraph[str] = networkx.DiGraph()
+    for name in sorted(by_name):
+        graph.add_node(name, component=by_name[name])
+    for name in sorted(by_name):
+        required = [parse_requirement(text) for text in by_name[name].requires]
+        for other in by_name[name].dependencies:
+            answered = [item for item in required if by_name[other].answers(item.name)]
+            graph.add_edge(name, other, requirements=answered)
+    return graph
+
+
+def dependencies_first(components: Iterable[Component]) -> list[Component]:
+    graph = dependency_graph(components)
+    try:
+        names = list(networkx.lexicographical_topological_sort(graph.reverse(copy=False)))
+    except networkx.NetworkXUnfeasible as error:
+        cycle = [edge[0] for edge in networkx.find_cycle(graph)]
+        raise GpuenvError(
+            f"these recipes require each other: {' -> '.join([*cycle, cycle[0]])}",
+            "remove one of the requirements",
+        ) from error
+    return [graph.nodes[name]["component"] for name in names]
+
+
+def identified(components: Iterable[Component]) -> tuple[Component, ...]:
+    """The components with their ids, sorted by name."""
+    ids: dict[str, str] = {}
+    result = []
+    for component in dependencies_first(components):
+        ids[component.name] = component.computed_id(ids)
+        result.append(msgspec.structs.replace(component, id=ids[component.name]))
+    return tuple(sorted(result, key=lambda component: component.name))
+
+
+def reasons(target: Target, name: str) -> list[list[tuple[str | None, str]]]:
+    """For each direct requirer, a shortest chain of (who, requirement) from the manifest on."""
+    graph = dependency_graph(target.component)
+    wishes = {wish.name: str(wish) for wish in target.request.requirements()}
+    paths = networkx.multi_source_dijkstra_path(graph, sorted(wishes))
+    routes = [[name]] if name in wishes else []
+    routes += [[*paths[user], name] for user in graph.predecessors(name) if user in paths]
+    return [
+        [(None, wishes[route[0]])]
+        + [
+            (user, " and ".join(map(str, graph.edges[user, used]["requirements"])))
+            for user, used in itertools.pairwise(route)
+        ]
+        for route in routes
+    ]

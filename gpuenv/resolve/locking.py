@@ -1,0 +1,105 @@
+"""Make the lock from the manifest, the recipes and the previous lock."""
+
+from collections import defaultdict
+
+import msgspec
+
+from gpuenv.formats import identity
+from gpuenv.formats.catalogue import Catalogue
+from gpuenv.formats.lockfile import Component, Lock, Omission, Target
+from gpuenv.formats.manifest import Manifest, Request
+from gpuenv.formats.schema import mistake, suggestion
+from gpuenv.formats.versions import parse_requirement
+from gpuenv.resolve import graph
+from gpuenv.resolve.backend import settle_backend
+from gpuenv.resolve.candidates import Candidates, Preference, Upgrade
+from gpuenv.resolve.component import lock_release
+from gpuenv.resolve.explanation import UnresolvableError, explain
+from gpuenv.resolve.solver import Solution, solve
+from gpuenv.resolve.staleness import target_reasons
+
+
+def lock_manifest(
+    manifest: Manifest, catalogue: Catalogue, previous: Lock | None, upgrade: Upgrade | None = None
+) -> Lock:
+    locked = previous.by_name() if previous else {}
+    targets: list[Target] = []
+    omitted: list[Omission] = []
+    failures: list[UnresolvableError] = []
+    for name, request in manifest.requests.items():
+        old = locked.get(name)
+        upgrading = upgrade if upgrade and upgrade.target in (None, name) else None
+        if old and not upgrading and not target_reasons(old, request, catalogue):
+            targets.append(old)
+            continue
+        for component in request.components:
+            if component not in catalogue:
+                hint = suggestion(component, catalogue.names())
+                raise mistake(manifest.path, manifest.keys[component], "no such component", hint)
+        # A new or renamed target leans towards what the project has locked for its platform.
+        old = old or next((t for t in locked.values() if t.platform == request.platform), None)
+        try:
+            targets.append(
+                lock_target(name, request, catalogue, _preference(old, request, upgrading))
+            )
+        except UnresolvableError as error:
+            if manifest.declares_targets or not error.missing_build:
+                raise
+            failures.append(error)
+            omitted.append(Omission(name=name, reason=error.missing_build, request=request))
+    if not targets:
+        raise failures[0]
+    return Lock(version=1, target=tuple(targets), omitted=tuple(omitted))
+
+
+def lock_target(
+    name: str, request: Request, catalogue: Catalogue, preference: Preference
+) -> Target:
+    backend = settle_backend(name, request, catalogue)
+    candidates = Candidates(catalogue, request, backend, preference)
+    solution = solve(candidates, request.requirements())
+    if solution is None:
+        raise explain(name, candidates)
+    components = graph.identified(_components(candidates, solution))
+    return Target(
+        name=name,
+        id=identity.environment_id(request.platform, [item.id for item in components]),
+        backend=backend,
+        request=request,
+        component=components,
+    )
+
+
+def _preference(old: Target | None, request: Request, upgrade: Upgrade | None) -> Preference:
+    if old is None or (upgrade and not upgrade.names):
+        return Preference()
+    upgrades = upgrade.names if upgrade else frozenset()
+    # A provider that the user has just removed must not come back through its capability.
+    removed = old.request.components.keys() - request.components.keys()
+    return Preference(
+        labels={item.name: item.label for item in old.component if item.name not in upgrades},
+        providers=frozenset(old.by_name().keys() - removed),
+        upgrades=upgrades,
+    )
+
+
+def _components(candidates: Candidates, solution: Solution) -> list[Component]:
+    """Follow the requirements through the chosen releases, gathering the parts of each."""
+    parts: dict[str, set[str]] = defaultdict(set)
+    pending = candidates.request.requirements()
+    while pending:
+        requirement = pending.pop()
+        release = solution.releases[solution.providers.get(requirement.name, requirement.name)]
+        if new := set(candidates.parts(release, requirement)) - parts[release.name]:
+            parts[release.name] |= new
+            pending += candidates.requirements(release, tuple(sorted(new)))
+
+    components = []
+    for name, asked in parts.items():
+        component = lock_release(solution.releases[name], candidates.request, asked)
+        required = {parse_requirement(text).name for text in component.requires}
+        dependencies = {solution.providers.get(other, other) for other in required} - {name}
+        components.append(
+            msgspec.structs.replace(component, dependencies=tuple(sorted(dependencies)))
+        )
+    return components

@@ -1,0 +1,114 @@
+"""Read the members of an archive. The format is told from the bytes, since names can lie."""
+
+import bz2
+import gzip
+import io
+import lzma
+import stat
+import sys
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from gpuenv.store.members import ArchiveError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd as zstd
+else:
+    from backports import zstd as zstd
+
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ\x00": lzma.open,
+    b"BZh": bz2.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,
+}
+_CHUNK = 2**20
+
+# What the standard readers raise on damaged input, beside OSError.
+DAMAGE = (
+    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, zstd.ZstdError),
+    *(EOFError, ValueError, NotImplementedError),
+)
+
+
+@dataclass(frozen=True)
+class Content:
+    name: str
+    chunks: Iterator[bytes]  # good until the next member is read
+    executable: bool
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    target: str
+    hard: bool
+
+
+Member = Content | Link
+
+
+def members(path: Path) -> Iterator[Member]:
+    with path.open("rb") as file:
+        head = file.read(512)
+        file.seek(0)
+        if head.startswith(b"PK"):
+            yield from _zip_members(file)
+        elif head.startswith(tuple(_DECOMPRESSORS)) or head[257:262] == b"ustar":
+            yield from _tar_members(file, head)
+        else:
+            raise ArchiveError("it is not a zip, wheel, tar (gz, xz, bz2, zst) or conda archive")
+
+
+def _zip_members(file: IO[bytes]) -> Iterator[Member]:
+    with zipfile.ZipFile(file) as archive:
+        inner = [name for name in archive.namelist() if name != "metadata.json"]
+        if sorted((name.partition("-")[0], name[-8:]) for name in inner) == [
+            ("info", ".tar.zst"),
+            ("pkg", ".tar.zst"),
+        ]:
+            for name in inner:  # a .conda file
+                with archive.open(name) as tar:
+                    yield from _tar_members(tar, b"\x28\xb5\x2f\xfd")
+            return
+
+        for info in archive.infolist():
+            name, mode = info.orig_filename, info.external_attr >> 16
+            if info.flag_bits & 1:
+                raise ArchiveError(f"the member {name!r} is encrypted")
+            if info.compress_type == 9:
+                raise ArchiveError(f"the member {name!r} uses Deflate64, which gpuenv cannot read")
+            if name.endswith(("/", "\\")) or stat.S_ISDIR(mode):
+                continue
+            with archive.open(info) as content:
+                if stat.S_ISLNK(mode):
+                    yield Link(name, content.read(4096).decode(), hard=False)
+                else:
+                    yield Content(name, _chunks(content), bool(mode & 0o111))
+
+
+def _tar_members(file: IO[bytes], head: bytes) -> Iterator[Member]:
+    decompress = next(
+        (call for magic, call in _DECOMPRESSORS.items() if head.startswith(magic)), None
+    )
+    stream = io.BufferedReader(decompress(file)) if decompress else file
+    with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as archive:
+        for info in archive:
+            if info.issym() or info.islnk():
+                yield Link(info.name, info.linkname, hard=info.islnk())
+            elif info.isreg() and (content := archive.extractfile(info)):
+                yield Content(info.name, _chunks(content), bool(info.mode & 0o111))
+            elif not info.isdir():
+                raise ArchiveError(f"the member {info.name!r} is a device or a pipe")
+    # tarfile takes a damaged header for the end, and a checksum is only checked at the real end.
+    if any(chunk.strip(b"\0") for chunk in _chunks(stream)):
+        raise ArchiveError("it is damaged: a member's header cannot be read")
+
+
+def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: stream.read(_CHUNK), b"")

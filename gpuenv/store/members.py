@@ -1,0 +1,60 @@
+"""The rules for the names and links in an archive, whatever its format."""
+
+import re
+from collections.abc import Mapping
+
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9]) *(\..*)?", re.IGNORECASE)
+_LINK_HOPS = 40  # as in Linux
+
+
+class ArchiveError(Exception):
+    """What is wrong with an archive. The store adds which archive it is."""
+
+
+def member_path(name: str, *, windows: bool) -> str:
+    """The one spelling of a member's name; empty for the archive's root."""
+    text = name.replace("\\", "/")  # some Windows tools write zips so
+    segments = [segment for segment in text.split("/") if segment not in ("", ".")]
+    if _is_absolute(text) or ".." in segments:
+        raise ArchiveError(f"the member {name!r} leaves the folder")
+    if re.search(r"[\x00-\x1f\ud800-\udfff]", text):
+        raise ArchiveError(f"the name of the member {name!r} is not printable UTF-8")
+    if windows and any(
+        re.search(r'[<>:"|?*]|[. ]$', segment) or _WINDOWS_DEVICE.fullmatch(segment)
+        for segment in segments
+    ):
+        raise ArchiveError(f"Windows does not allow the name of the member {name!r}")
+    return "/".join(segments)
+
+
+def follow(path: str, links: Mapping[str, str], *, last: bool = True) -> str | None:
+    """Resolve `path` through `links` as a file system would; None if it leaves the root or loops.
+
+    Each link's target is relative to its folder. With `last` false, a final link is kept.
+    """
+    resolved: list[str] = []
+    pending = path.split("/")[::-1]
+    hops = 0
+    while pending:
+        segment = pending.pop()
+        if segment == "..":
+            if not resolved:
+                return None
+            resolved.pop()
+        elif segment not in ("", "."):
+            target = links.get("/".join([*resolved, segment]))
+            if target is None or not (pending or last):
+                resolved.append(segment)
+            elif (hops := hops + 1) > _LINK_HOPS or _is_absolute(target):
+                return None
+            else:
+                pending += target.split("/")[::-1]
+    return "/".join(resolved)
+
+
+def parents(path: str) -> list[str]:
+    return [path[: slash.start()] for slash in re.finditer("/", path)]
+
+
+def _is_absolute(text: str) -> bool:
+    return bool(re.match(r"/|[A-Za-z]:", text))
