@@ -37,8 +37,8 @@ def plan_prefix(
 ) -> Plan:
     claims = [claim for component in components for claim in _claims(component, entries)]
     # Tools disagree on `lib` and `lib64`, so the two are one folder.
-    taken = {claim.path for claim in claims}
-    toolkit: Tree = {} if windows or taken & {"lib", "lib64"} else {"lib64": Link("lib")}
+    joined = any(c.path == "lib64" or (c.path, c.node) == ("lib", Link("lib64")) for c in claims)
+    toolkit: Tree = {} if windows or joined else {"lib64": Link("lib")}
     claims = _through_links(claims, link_targets(toolkit))
     settled = _settle(claims, windows)
     tree = toolkit | {claim.path: claim.node for claim in settled}

@@ -119,7 +119,7 @@ def _syntax_error(text: str, path: Path, error: Exception) -> GpuenvError:
 def _corrections(line: str) -> list[str]:
     if re.search("[\u2018\u2019\u201c\u201d]", line):
         return ['use straight quotes (")']
-    if re.search(r'=\s*"[^"]*\\', line):
+    if re.search(r'"[^"]*\\', line):
         return ["put a value with backslashes in single quotes ('...'), or use forward slashes"]
     value = r"""(^[\w-]+\s*=\s*|[{,]\s*[\w-]+\s*=\s*)(?!true|false)([^\s"'\[{,}#][^\s"',}#]*)"""
     quoted = re.sub(value, r'\1"\2"', line)

@@ -35,9 +35,10 @@ class Constraint(Record, frozen=True, kw_only=True):
     def normal(self) -> "Constraint":
         """One spelling for equal constraints, so that respelling makes no lock stale."""
         version, _, variant = self.version.partition("+")
+        clauses = set("".join(version.split()).split(",")) - {""}
         parts = tuple(sorted(set(self.parts or ())))
         return Constraint(
-            version=",".join(sorted(set("".join(version.split()).split(",")))),
+            version=",".join(sorted(clauses, key=lambda clause: (clause.startswith("<"), clause))),
             variant=variant or self.variant,
             parts=None if parts in ((), ("default",)) else parts,
             channel=self.channel,

@@ -28,7 +28,7 @@ def named_target(lock: Lock, name: str) -> Target:
 def choose_target(lock: Lock, host: Host) -> Target:
     targets = [target for target in lock.target if target.platform == host.platform]
     if not targets:
-        reasons = [f": {o.reason}" for o in lock.omitted if o.request.platform == host.platform]
+        reasons = [f"\n  {o.reason}" for o in lock.omitted if o.request.platform == host.platform]
         raise GpuenvError(
             f"the lock has no target for this machine, which is {host.platform}{''.join(reasons)}",
             "choose components that have a build for it"

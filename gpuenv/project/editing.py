@@ -1,11 +1,13 @@
 """`init`, `add` and `remove`: change the manifest and the lock together, or not at all."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, MutableMapping
 from pathlib import Path
 from typing import Any
 
 import tomlkit
+import tomlkit.items
 
 from gpuenv.errors import GpuenvError
 from gpuenv.formats import document
@@ -59,7 +61,8 @@ def add(project: Project, texts: list[str], options: Options, reporter: Reporter
         name, wish = _requirement(text, project)
         if "components" not in owner:
             owner["components"] = tomlkit.inline_table() if options.target else tomlkit.table()
-        _merge(owner["components"], name, wish)
+        with _keeping_layout(owner, "components") as components:
+            _merge(components, name, wish)
         for target, table in _component_tables(file):
             if target and not options.target and name in table:
                 reporter.warning(f"target `{target}` has its own `{name}`, and keeps it")
@@ -110,6 +113,23 @@ def _component_tables(file: tomlkit.TOMLDocument) -> Iterator[tuple[str | None, 
     for target, owner in [(None, file), *file.get("target", {}).items()]:
         if "components" in owner:
             yield target, owner["components"]
+
+
+@contextlib.contextmanager
+def _keeping_layout(owner: _Table, key: str) -> Iterator[_Table]:
+    table = owner[key]
+    # A comment after a blank line heads what follows, and tomlkit would add a key below it.
+    body = table.value.body if isinstance(table, tomlkit.items.Table) else []
+    end = start = len(body)
+    while start and body[start - 1][0] is None:
+        start -= 1
+        if isinstance(body[start][1], tomlkit.items.Whitespace):
+            end = start
+    tail, body[end:] = body[end:], []
+    yield table
+    body += tail
+    if isinstance(table, tomlkit.items.InlineTable) and "\n" not in table.as_string():
+        owner[key] = document.inline(table.unwrap())  # tomlkit leaves the spaces uneven
 
 
 def _merge(table: _Table, name: str, wish: Constraint) -> None:

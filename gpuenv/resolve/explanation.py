@@ -16,6 +16,7 @@ from gpuenv.formats.names import BACKENDS, numbers
 from gpuenv.formats.recipe import Release
 from gpuenv.formats.schema import suggestion
 from gpuenv.formats.versions import Constraint, Requirement, parse_requirement, parse_version
+from gpuenv.resolve.backend import settle_backend
 from gpuenv.resolve.candidates import Candidates
 from gpuenv.resolve.solver import Rule, Solution, reachable, solve
 
@@ -93,7 +94,8 @@ def _obstacle_facts(candidates: Candidates, requirement: Requirement) -> Iterato
     name, platform = requirement.name, candidates.request.platform
     matching = candidates.matching(requirement)
     if not candidates.options(name):
-        yield f"no recipe is named `{name}` or provides it", "name"
+        near = suggestion(name, candidates.catalogue.names())
+        yield f"no recipe is named `{name}` or provides it; {near}", "name"
     elif not matching and name not in candidates.catalogue:
         yield f"nothing provides {requirement}", "version"
     elif not matching:
@@ -150,9 +152,9 @@ def _other_release(
     for group in groups:
         attempts = (
             {name: Constraint(version=wish.version, parts=wish.parts) for name, wish in group},
+            {name: msgspec.structs.replace(wish, channel="preview") for name, wish in group},
             {name: _nearest(candidates, name, wish) for name, wish in group},
             {name: Constraint(parts=wish.parts) for name, wish in group},
-            {name: Constraint(parts=wish.parts, channel="preview") for name, wish in group},
         )
         for loosened in attempts:
             changed = msgspec.structs.replace(request, components=request.components | loosened)
@@ -191,6 +193,9 @@ def _other_machine(candidates: Candidates, request: Request) -> str | None:
 
 
 def _attempt(candidates: Candidates, request: Request) -> Solution | None:
-    backend = request.backend or candidates.backend
+    try:
+        backend = settle_backend("", request, candidates.catalogue)
+    except GpuenvError:
+        return None
     changed = Candidates(candidates.catalogue, request, backend, candidates.preference)
     return solve(changed, request.requirements())

@@ -67,6 +67,14 @@ def members(path: Path) -> Iterator[Member]:
 
 def _zip_members(file: IO[bytes]) -> Iterator[Member]:
     with zipfile.ZipFile(file) as archive:
+        for info in archive.infolist():
+            if info.flag_bits & 1:
+                raise ArchiveError(f"the member {info.filename!r} is encrypted")
+            if info.compress_type == 9:
+                raise ArchiveError(
+                    f"the member {info.filename!r} needs Deflate64, which Python lacks"
+                )
+
         inner = [name for name in archive.namelist() if name != "metadata.json"]
         if sorted((name.partition("-")[0], name[-8:]) for name in inner) == [
             ("info", ".tar.zst"),
@@ -79,10 +87,6 @@ def _zip_members(file: IO[bytes]) -> Iterator[Member]:
 
         for info in archive.infolist():
             name, mode = info.orig_filename, info.external_attr >> 16
-            if info.flag_bits & 1:
-                raise ArchiveError(f"the member {name!r} is encrypted")
-            if info.compress_type == 9:
-                raise ArchiveError(f"the member {name!r} uses Deflate64, which gpuenv cannot read")
             if name.endswith(("/", "\\")) or stat.S_ISDIR(mode):
                 continue
             with archive.open(info) as content:

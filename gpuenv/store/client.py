@@ -7,6 +7,7 @@ import re
 import ssl
 import threading
 import time
+import urllib.parse
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
@@ -65,7 +66,6 @@ class Client:
                 follow_redirects=True,
                 timeout=30,
                 headers={"User-Agent": f"gpuenv/{gpuenv.__version__}"},
-                mounts={"file://": _FileTransport()},
             )
         except (ValueError, ImportError, httpx.InvalidURL) as error:
             hint = "check HTTPS_PROXY, HTTP_PROXY and ALL_PROXY; only HTTP proxies are supported"
@@ -126,6 +126,9 @@ class Client:
 
     @contextlib.contextmanager
     def _get(self, url: str, headers: Mapping[str, str]) -> Iterator[httpx.Response]:
+        if url.startswith("file:"):
+            yield _file_response(url)
+            return
         try:
             with self._http.stream("GET", url, headers=headers, auth=self._login(url)) as response:
                 status = response.status_code
@@ -154,20 +157,20 @@ class Client:
         return self._logins.get(origin)
 
 
-class _FileTransport(httpx.BaseTransport):
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        path = Path(urllib.request.url2pathname(request.url.raw_path.decode()))
-        if path.is_dir():
-            path /= "index.html"
-        if not path.is_file():
-            return httpx.Response(404)
+def _file_response(url: str) -> httpx.Response:
+    """A local file, as a server would send it."""
+    path = Path(urllib.request.url2pathname(urllib.parse.urlsplit(url).path))
+    if path.is_dir():
+        path /= "index.html"
+    if not path.is_file():
+        raise GpuenvError(f"there is no file {path}")
 
-        def chunks() -> Iterator[bytes]:
-            with path.open("rb") as file:
-                yield from iter(lambda: file.read(2**20), b"")
+    def chunks() -> Iterator[bytes]:
+        with path.open("rb") as file:
+            yield from iter(lambda: file.read(2**20), b"")
 
-        length = str(path.stat().st_size)
-        return httpx.Response(200, headers={"Content-Length": length}, content=chunks())
+    headers = {"Content-Length": str(path.stat().st_size)}
+    return httpx.Response(200, headers=headers, content=chunks(), request=httpx.Request("GET", url))
 
 
 def _number(text: str | None) -> int | None:

@@ -1,0 +1,36 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+from tests.support.server import Server
+from tests.support.world import PROGRAMS, World, tool
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+collect_ignore_glob = [] if sys.platform == "win32" else ["windows/*"]
+
+
+@pytest.fixture
+def world(tmp_path):
+    with Server() as server:
+        yield World(tmp_path.resolve(), server)
+
+
+@pytest.fixture(scope="session")
+def opener(tmp_path_factory):
+    """A native program: `opener LIBRARY` prints what `value()` returns, and from which file."""
+    program = tmp_path_factory.mktemp("programs") / "opener"
+    subprocess.run([tool("cc"), PROGRAMS / "opener.c", "-o", program, "-ldl"], check=True)
+    return program
+
+
+@pytest.fixture(scope="session")
+def real_store(tmp_path_factory):
+    """Shared by the tests that download real packages, and too large to leave behind."""
+    folder = tmp_path_factory.mktemp("store")
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)

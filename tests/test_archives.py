@@ -1,0 +1,132 @@
+"""Unpacking: every format, and the archives that must be refused."""
+
+import contextlib
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuenv.store.entry import open_entry, unpack
+from gpuenv.store.members import ArchiveError, member_path
+from tests.support import archives
+from tests.support.archives import Executable, Hardlink, Pipe, Symlink
+
+FORMATS = ["zip", "whl", "conda", *archives.COMPRESSORS]
+MEMBERS = {
+    "bin/tool": Executable("#!/bin/sh\necho ran\n"),
+    "lib/libx.so.1.2": "library" * 500,
+    "lib/libx.so.1": Symlink("libx.so.1.2"),
+    "share/é x/.hidden": "",
+}
+
+
+def unpacked(folder, content):
+    (folder / "archive").write_bytes(content)
+    (folder / "entry").mkdir()
+    unpack(folder / "archive", folder / "entry", threading.Event())
+    return open_entry(folder / "entry")
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_every_format(world, suffix):
+    project = world.using(world.publish(archives.pack(MEMBERS, suffix), "download"))
+    assert project.run("exec", "tool").out == "ran\n"
+    prefix = project.prefix()
+    assert (prefix / "lib/libx.so.1").readlink().name == "libx.so.1.2"
+    assert (prefix / "share/é x/.hidden").exists()
+    modes = [(prefix / path).stat().st_mode & 0o7777 for path in ("bin/tool", "lib/libx.so.1")]
+    assert modes == [0o555, 0o444]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (archives.tar({"ok": "", "../evil": "x"}), "the member '../evil' leaves the folder"),
+        (archives.zip_({"ok": "", "up": Symlink("..")}), "the link 'up' to '..' leaves the folder"),
+        (archives.zip_(MEMBERS)[:-30], "it is damaged"),
+        (b"just text", "it is not a zip"),
+    ],
+    ids=["member", "link", "damaged", "foreign"],
+)
+def test_a_refused_archive_is_named_and_leaves_nothing(world, content, words):
+    project = world.using(world.publish(content, "bad.bin"))
+    assert f"error: cannot unpack bad.bin: {words}" in project.fails("sync")
+    assert world.stored() == []
+    assert not [*world.root.rglob("evil"), *project.root.glob(".gpuenv")]
+
+
+@pytest.mark.parametrize("pack", [archives.tar, archives.zip_])
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [
+        ({"/etc/x": ""}, "leaves the folder"),
+        ({"a/../../x": ""}, "leaves the folder"),
+        ({"..\\x": ""}, "leaves the folder"),
+        ({"C:/x": ""}, "leaves the folder"),
+        ({"a\nb": ""}, "not printable"),
+        ({"a": Symlink("/etc")}, "leaves the folder"),
+        ({"a/here": Symlink(".."), "b": Symlink("a/here/..")}, "the link 'b'"),
+        ({"a": Symlink("b"), "b": Symlink("a")}, "loops"),
+        ({"a": Symlink("b"), "a/x": ""}, "behind the link"),
+        ({"a": "", "a/x": ""}, "collides"),
+        ([("a", "1"), ("./a", "2")], "two different members"),
+        ([("a", Symlink("b")), ("./a", "2")], "two different members"),
+    ],
+)
+def test_refused_members(tmp_path, pack, members, words):
+    with pytest.raises(ArchiveError, match=words):
+        unpacked(tmp_path, pack(members))
+
+
+@pytest.mark.parametrize(
+    ("member", "words"),
+    [
+        (Hardlink("../x"), "leaves the folder"),
+        (Hardlink("later"), "no earlier file"),
+        (Pipe(), "a pipe"),
+    ],
+)
+def test_refused_tar_members(tmp_path, member, words):
+    with pytest.raises(ArchiveError, match=words):
+        unpacked(tmp_path, archives.tar({"a": member, "later": ""}))
+
+
+def test_accepted_oddities(tmp_path):
+    members = [
+        ("./a", "1"),
+        ("a", "1"),
+        ("b", Hardlink("./a")),
+        ("c\\d", ""),
+        ("e", Symlink("other/package")),
+    ]
+    entry = unpacked(tmp_path, archives.tar(members))
+    assert (sorted(entry.files), entry.links) == (["a", "b", "c/d"], {"e": "other/package"})
+    assert (entry.root / "b").read_text() == "1"
+
+
+@pytest.mark.parametrize("name", ["a:b", "aux.txt", "x/NUL", "a.", "a ", "a?"])
+def test_names_that_only_windows_refuses(name):
+    assert member_path(f"d/{name}", windows=False)
+    with pytest.raises(ArchiveError, match="Windows"):
+        member_path(f"d/{name}", windows=True)
+
+
+def test_a_damaged_header_does_not_pass_for_the_end(tmp_path):
+    content = bytearray(archives.tar({"a": "1", "b": "2"}, "tar"))
+    content[1024] ^= 1
+    with pytest.raises(ArchiveError, match="damaged"):
+        unpacked(tmp_path, content)
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@given(data=st.data())
+def test_damage_is_never_a_crash(tmp_path_factory, suffix, data):
+    content = bytearray(archives.pack(MEMBERS, suffix))
+    position = data.draw(st.integers(0, len(content) - 1))
+    if data.draw(st.booleans()):
+        del content[position:]
+    else:
+        content[position] ^= data.draw(st.integers(1, 255))
+    with contextlib.suppress(ArchiveError):
+        assert unpacked(tmp_path_factory.mktemp("damage"), content)

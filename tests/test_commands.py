@@ -1,0 +1,252 @@
+"""`init`, `add`, `remove`, and the commands that show things."""
+
+import codecs
+import subprocess
+import sys
+
+import pytest
+from inline_snapshot import snapshot
+
+from gpuenv import __version__
+
+COMMENTED = """\
+# Our stack.
+[components] # all targets
+# Pinned for the cluster.
+cuda = "12.4"  # not 12.9 yet
+
+# For the child.
+[env]
+A = "1"
+"""
+TARGETS = """\
+[target.old]
+platform = "linux-x86_64" # the cluster
+components = { cuda = "11.8" }
+
+[target.new]
+platform = "linux-x86_64"
+"""
+
+
+def test_init_then_add(world):
+    project = world.project()
+    assert project.fails("add", "cuda") == snapshot("""\
+error: there is no gpuenv.toml in this folder or above it
+hint: `gpuenv init` writes one
+""")
+    project.run("init")
+    project.run("add", "cuda[cudart]=12.4", "clblast")
+    assert project.manifest.read_text() == snapshot("""\
+# `gpuenv search` lists the components, and `gpuenv add cuda=12.9` adds one.
+[components]
+cuda = { version = "12.4", parts = ["cudart"] }
+clblast = "*"
+""")
+    project.run("lock", "--check")
+    before = project.files()
+    assert "already exists" in project.fails("init", "--template", "cuda12")
+    assert project.files() == before
+
+
+def test_init_with_an_unknown_template_writes_nothing(world):
+    project = world.project()
+    assert "did you mean `cuda12`?" in project.fails(
+        "init", "--template", "cuda", "--project", "new"
+    )
+    assert not list(project.root.iterdir())
+
+
+def test_edits_keep_comments_line_endings_and_the_byte_order_mark(world):
+    project = world.project()
+    original = codecs.BOM_UTF8 + COMMENTED.replace("\n", "\r\n").encode()
+    project.manifest.write_bytes(original)
+    project.run("add", "clblast>=1.5,<2")
+    project.run("remove", "clblast")
+    assert project.manifest.read_bytes() == original
+    project.run("add", "cuda[nvrtc]", "pocl")
+    project.run("add", "cuda=12.9")
+    assert project.manifest.read_text("utf-8-sig") == snapshot("""\
+# Our stack.
+[components] # all targets
+# Pinned for the cluster.
+cuda = { version = "12.9", parts = ["nvrtc"] }  # not 12.9 yet
+pocl = "*"
+
+# For the child.
+[env]
+A = "1"
+""")
+    project.run("remove", "cuda")
+    assert "# Pinned for the cluster." in project.manifest.read_text()
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        "",
+        "[env]\nA = '1'",
+        'components.pocl = "7"\n[env]\n',
+        'components = { pocl = "7" }',
+        "[components.pocl]\nversion = '7'\n",
+    ],
+)
+def test_add_to_any_spelling_of_the_table(world, manifest):
+    project = world.project(manifest)
+    project.run("add", "cuda[cudart]=12.4")
+    assert project.versions("--locked")["cuda"] == "12.4.1"
+    project.run("remove", "cuda")
+    assert "cuda" not in project.versions("--locked")
+
+
+def test_edits_of_one_target(world):
+    project = world.project(TARGETS)
+    project.run("add", "--target", "new", "cuda=12.9")
+    project.run("add", "--target", "old", "clblast")
+    assert project.manifest.read_text() == snapshot("""\
+[target.old]
+platform = "linux-x86_64" # the cluster
+components = { cuda = "11.8", clblast = "*" }
+
+[target.new]
+platform = "linux-x86_64"
+components = { cuda = "12.9" }
+""")
+    project.run("remove", "cuda")
+    assert "cuda" not in project.manifest.read_text()
+
+
+def test_a_failed_edit_changes_nothing(world):
+    project = world.project(COMMENTED)
+    project.run("lock")
+    before = project.files()
+    commands = ["add cdua", "add cuda==12.4", "add cuda[cublass]", "add cuda=new", "remove cudaa"]
+    assert "".join(project.fails(*command.split()) for command in commands) == snapshot("""\
+error: there is no component `cdua`
+hint: did you mean `cuda`?
+error: cannot lock target `linux-x86_64`
+  gpuenv.toml wants cuda==12.4
+  no release of cuda matches; there is 12.9.1, 12.4.1, 11.8.0
+hint: use `cuda = "12.4.1"`
+error: cannot lock target `linux-x86_64`
+  gpuenv.toml wants cuda[cublass] 12.4
+  cuda 12.4.1 has no part `cublass`
+hint: for the part `cublass`, did you mean `cublas`?
+error: `new` is not a version or a range of versions
+hint: write a prefix ("12.4"), a range (">=12.1,<13") or "*"
+error: gpuenv.toml does not list `cudaa`
+hint: did you mean `cuda`?
+""")
+    project.fails("add", "--locked", "clblast")
+    assert project.files() == before
+
+
+def test_removing_a_provider_returns_to_the_hosts(world):
+    project = world.project()
+    project.run("init", "--template", "opencl-cpu")
+    assert project.run("remove", "pocl").out == snapshot("""\
++ host-opencl 0 (linux-x86_64)
+- pocl 7.1 (linux-x86_64)
+""")
+    assert "- host-opencl" in project.run("add", "pocl").out
+
+
+def test_list_tree_and_why(world):
+    project = world.project(
+        '[components]\nclblast = "*"\ncuda = { version = "12.4", parts = ["cusolver"] }\n'
+    )
+    project.run("lock")
+    assert project.run("list").out == snapshot("""\
+Target linux-x86_64 (linux-x86_64, nvidia)
+Name           Version      Download  Status  Licence
+clblast        1.5.2        3.4 MB    run     Apache-2.0
+cuda           12.4.1       719.9 MB  run     LicenseRef-NVIDIA-CUDA-EULA
+gcc-runtime    16.2.0       8.4 MB    run     GPL-3.0-only WITH GCC-exception-3.1
+host-opencl    0            -         host    -
+nvidia-driver  >=525.60.13  -         host    -
+opencl-loader  2.3.4        165.4 kB  run     BSD-2-Clause AND Apache-2.0
+Parts of cuda: cublas, cusolver, cusparse, nvjitlink
+""")
+    assert project.run("tree").out == snapshot("""\
+linux-x86_64
+|-- clblast 1.5.2
+|   |-- gcc-runtime 16.2.0
+|   |-- host-opencl 0 (host)
+|   `-- opencl-loader 2.3.4
+|       `-- gcc-runtime 16.2.0
+`-- cuda[cublas,cusolver,cusparse,nvjitlink] 12.4.1
+    `-- nvidia-driver >=525.60.13 (host)
+""")
+    assert project.run("why", "gcc-runtime").out == snapshot("""\
+gcc-runtime 16.2.0
+  clblast 1.5.2 requires gcc-runtime
+    gpuenv.toml wants clblast
+  opencl-loader 2.3.4 requires gcc-runtime
+    clblast 1.5.2 requires opencl-loader
+      gpuenv.toml wants clblast
+""")
+    assert project.run("why", "nvidia-driver", "--json").json()["chains"] == snapshot(
+        [
+            [
+                {"by": None, "requires": "cuda[cusolver] 12.4"},
+                {"by": "cuda", "requires": "cuda-driver>=12.0"},
+            ]
+        ]
+    )
+    assert project.run("tree", "--json").json()["roots"] == ["clblast", "cuda"]
+    listed = project.run("list", "--json").json()
+    assert listed["target"] == "linux-x86_64"
+    assert {"name": "cuda", "version": "12.4.1", "variant": None}.items() <= listed["components"][
+        1
+    ].items()
+    assert "did you mean `cuda`?" in project.fails("why", "cudaa")
+
+
+def test_search_needs_no_project_but_sees_its_recipes(world):
+    nowhere = world.project(name="nowhere")
+    assert nowhere.run("search", "cublas").out == snapshot("""\
+cuda: NVIDIA's CUDA run time and maths libraries
+Licence: LicenseRef-NVIDIA-CUDA-EULA
+Parts: cublas, cudart, cufft, curand, cusolver, cusparse, default, headers, nvjitlink, nvrtc
+Version  Platform        Download  Status
+12.9.1   linux-x86_64    1.7 GB    run
+12.9.1   windows-x86_64  1.6 GB    run
+12.4.1   linux-x86_64    1.0 GB    run
+12.4.1   windows-x86_64  1.1 GB    run
+11.8.0   linux-x86_64    1.0 GB    run
+11.8.0   windows-x86_64  1.0 GB    run
+""")
+    assert "pocl" in nowhere.run("search").out
+    assert "no component matches" in nowhere.fails("search", "demo")
+    assert [
+        r["version"] for r in world.demo().run("search", "demo", "--json").json()["releases"]
+    ] == ["1.0"]
+
+
+def test_the_project_is_found_upwards_or_named(world):
+    project = world.demo()
+    (deep := project.root / "a/b").mkdir(parents=True)
+    assert project.run("exec", "--", "pwd", cwd=deep).out == f"{deep}\n"
+    assert (
+        project.run("exec", "--project", "../project", "pwd", cwd=world.home).out
+        == f"{world.home}\n"
+    )
+    assert "there is no gpuenv.toml in a" in project.fails("lock", "--project", "a")
+
+
+def test_usage_errors_exit_2(world):
+    project = world.demo()
+    for words in (
+        ["lock", "--locked", "--frozen"],
+        ["exec"],
+        ["lock", "demo"],
+        ["env", "--format", "x"],
+    ):
+        project.run(*words, status=2)
+
+
+def test_python_dash_m():
+    done = subprocess.run(
+        [sys.executable, "-m", "gpuenv", "--version"], capture_output=True, text=True
+    )
+    assert done.stdout == f"gpuenv {__version__}\n"

@@ -1,0 +1,153 @@
+"""`shell`, `env` and completion, in real shells."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.world import GPUENV, toml_lines, tool
+
+VALUE = "$HOME %PATH% !! `id` $(id) 'single' \"double\" \\ \u2019 é \U0001f600 ; & *\nsecond line\\"
+FOLDER = 'my "GPU" app\'s é $x!'
+FORMATS = {"bash": "bash", "zsh": "zsh", "fish": "fish", "pwsh": "powershell"}
+EVALUATE = {
+    "bash": 'eval "$(gpuenv env {})"',
+    "zsh": 'eval "$(gpuenv env {})"',
+    "fish": "gpuenv env {} | source",
+    "pwsh": "gpuenv env {} | Invoke-Expression",
+}
+POSIX_RC = "sleep 0.2; export PATH=/other/bin:$PATH LD_LIBRARY_PATH=/other/lib:$LD_LIBRARY_PATH DEMO_HOME=/other RC=ran\n"
+RC_FILES = {
+    "bash": (".bashrc", POSIX_RC),
+    "zsh": ("zsh/.zshrc", POSIX_RC),
+    "fish": (
+        ".config/fish/config.fish",
+        "sleep 0.2; set -gx PATH /other/bin $PATH; set -gx LD_LIBRARY_PATH /other/lib $LD_LIBRARY_PATH; set -gx DEMO_HOME /other; set -gx RC ran\n",
+    ),
+    "pwsh": (
+        ".config/powershell/Microsoft.PowerShell_profile.ps1",
+        "Start-Sleep 0.2; $env:PATH = '/other/bin:' + $env:PATH; $env:LD_LIBRARY_PATH = '/other/lib:' + $env:LD_LIBRARY_PATH; $env:DEMO_HOME = '/other'; $env:RC = 'ran'\n",
+    ),
+}
+
+
+@pytest.fixture(params=FORMATS)
+def shell(request):
+    tool(request.param)
+    return request.param
+
+
+@pytest.fixture
+def project(world):
+    """`dump NAME` writes the variables that it was given to the file NAME."""
+    (tools := world.root / "tools").mkdir()
+    (tools / "gpuenv").symlink_to(GPUENV)
+    code = "import json, os, sys; json.dump(dict(os.environ), open(sys.argv[1], 'w'))"
+    (tools / "dump").write_text(
+        f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", code])} "$@"\n'
+    )
+    (tools / "dump").chmod(0o755)
+    world.env |= {"PATH": f"{tools}:{world.env['PATH']}", "GONE": "1", "TERM": "dumb"}
+    world.env |= {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off"}
+    env = toml_lines({"VALUE": VALUE, "GONE": {"unset": True}})
+    return world.demo(name=FOLDER, env={"DEMO_HOME": "{prefix}"}, extra=f"[env]\n{env}")
+
+
+def run_in(shell, project, *lines):
+    command = [shell, "-Command" if shell == "pwsh" else "-c", "\n".join(lines)]
+    done = subprocess.run(
+        command,
+        cwd=project.root,
+        env=project.world.env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def dumped(project, name):
+    variables = json.loads((project.root / name).read_text())
+    return {name: value for name, value in variables.items() if name not in ("_", "SHLVL")}
+
+
+def test_env_keeps_values_is_idempotent_and_leaves_the_last_environment(world, project, shell):
+    other = world.demo(name="other")
+    evaluate, named = EVALUATE[shell].format, f"--format {FORMATS[shell]}"
+    run_in(
+        shell,
+        project,
+        evaluate(named),
+        "dump once",
+        evaluate(named),
+        "dump twice",
+        evaluate(f"{named} --project ../other"),
+        "dump other",
+    )
+    once, prefix = dumped(project, "once"), project.prefix()
+    assert (once["VALUE"], once["DEMO_HOME"], once.get("GONE")) == (VALUE, str(prefix), None)
+    assert once["PATH"].startswith(f"{prefix}/bin:")
+    assert dumped(project, "twice") == once
+    left = dumped(project, "other")
+    assert (left["LD_LIBRARY_PATH"], left["GONE"]) == (f"{other.prefix()}/lib", "1")
+    assert not [value for value in left.values() if str(prefix) in value]
+
+
+def test_env_writes_for_the_shell_that_it_is_typed_into(project, shell):
+    plain = run_in(shell, project, "gpuenv env", "exit 0")
+    assert plain.startswith({"fish": "set --", "pwsh": "$env:"}.get(shell, "export "))
+
+
+def test_env_as_json(project):
+    variables = project.run("env", "--format", "json").json()
+    assert (variables["VALUE"], variables["GONE"]) == (VALUE, None)
+    assert "line break" in project.fails("env", "--format", "cmd")
+
+
+def test_shell_comes_after_the_start_up_files(world, project, shell):
+    path, text = RC_FILES[shell]
+    (world.home / path).parent.mkdir(parents=True, exist_ok=True)
+    (world.home / path).write_text(text)
+    env = {"SHELL": tool(shell), "ZDOTDIR": str(world.home / "zsh")}
+    commands = "dump inside\ngpuenv exec dump nested\ngpuenv shell 2> refusal\nexit 5\n"
+    project.run("shell", env=env, stdin=commands, status=5, start_new_session=True)
+
+    inside, prefix = dumped(project, "inside"), project.prefix()
+    assert (inside["RC"], inside["DEMO_HOME"], inside["VALUE"]) == ("ran", str(prefix), VALUE)
+    assert inside["LD_LIBRARY_PATH"] == f"{prefix}/lib:/other/lib"
+    assert inside["PATH"].startswith(f"{prefix}/bin:/other/bin:")
+    assert inside["PATH"].count(str(prefix)) == 1
+    assert inside["ZDOTDIR"] == env["ZDOTDIR"]
+    assert dumped(project, "nested") == inside
+    assert "already in that environment" in (project.root / "refusal").read_text()
+    assert (world.home / path).read_text() == text
+
+
+def test_any_other_shell_inherits(project):
+    assert project.run("shell", "sh", stdin="printenv VALUE").out == VALUE + "\n"
+    assert "was not found" in project.fails("shell", "no-such-shell", status=127)
+
+
+def test_a_very_long_path(project):
+    path = ":".join(["/" + "x" * 99] * 90) + ":" + os.defpath
+    assert project.child_env(env={"PATH": path})["PATH"].endswith(f"/bin:{path}")
+
+
+def test_completion(project, shell):
+    load = {
+        "fish": "gpuenv completion fish | source",
+        "pwsh": "gpuenv completion powershell | Out-String | Invoke-Expression",
+    }
+    ask = {
+        "bash": "COMP_WORDS=(gpuenv add dem); COMP_CWORD=2; _gpuenv_completion gpuenv; echo $COMPREPLY",
+        "zsh": "compadd() { echo $completions }; words=(gpuenv add dem); CURRENT=3; _gpuenv_completion",
+        "fish": "complete --do-complete 'gpuenv add dem'",
+        "pwsh": "(TabExpansion2 'gpuenv add dem' 14).CompletionMatches.CompletionText",
+    }
+    start = "autoload compinit; compinit -u" if shell == "zsh" else ""
+    loaded = load.get(shell, f'eval "$(gpuenv completion {shell})"')
+    assert run_in(shell, project, start, loaded, ask[shell]).split() == ["demo"]

@@ -1,0 +1,60 @@
+"""Prepare programs and locks on Linux, then run tests/windows on a Windows Python under Wine."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.packaging import build_wheel
+from tests.support.world import PROGRAMS, ROOT, tool
+
+pytestmark = pytest.mark.wine
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+WINE_PYTHON = [ROOT / "tests/support/wine-python", CACHE / "gpuenv-wine"]
+
+SOURCES = {
+    "leaf.dll": ("__declspec(dllexport) int leaf(void) { return 7; }", []),
+    "middle.dll": (
+        "int leaf(void); __declspec(dllexport) int middle(void) { return leaf(); }",
+        ["leaf.dll"],
+    ),
+    "chain.exe": ("int middle(void); int main(void) { return middle(); }", ["middle.dll"]),
+}
+
+
+def test_windows(world, real_store, tmp_path):
+    tool("wine")
+    compiler = tool("x86_64-w64-mingw32-gcc")
+    world.use_registries(real_store)
+    prepared = world.project('[components]\ncuda = { version = "12.9", parts = ["cudart"] }\n')
+    prefix = prepared.prefix("--target", "windows-x86_64", "--ignore-host")
+    builds = [[PROGRAMS / "cudart_windows.c", prefix / "bin/cudart64_12.dll", "-o", "app.exe"]]
+    for name, (source, needs) in SOURCES.items():
+        (prepared.root / f"{name}.c").write_text(source)
+        builds.append([f"{name}.c", *needs, "-o", name, *(["-shared"] if "dll" in name else [])])
+    for arguments in builds:
+        subprocess.run([compiler, *arguments], cwd=prepared.root, check=True)
+    shutil.rmtree(prepared.root / ".gpuenv")
+
+    # A copy of the tests alone, so that they can only import the installed wheel.
+    shutil.copytree(
+        ROOT / "tests", tmp_path / "tests", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    wheel = build_wheel(tmp_path).name
+    env = os.environ | {"TESTS_PREPARED": f"Z:{prepared.root}"}
+    steps = [
+        ["pip", "install", "--quiet", f"{wheel}[test]"],
+        ["pip", "install", "--quiet", "--force-reinstall", "--no-deps", wheel],
+        ["pytest", "-m", "", "-p", "no:cacheprovider", "-v", "--tb=short", "tests/windows"],
+    ]
+    try:
+        for step in steps:
+            subprocess.run(
+                [*WINE_PYTHON, "-m", *step], cwd=tmp_path, env=env, check=True, timeout=900
+            )
+    finally:
+        subprocess.run([*WINE_PYTHON, "--stop"], check=True)
