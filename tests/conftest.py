@@ -11,7 +11,7 @@ from tests.support.world import PROGRAMS, World, tool
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-collect_ignore_glob = [] if sys.platform == "win32" else ["windows/*"]
+collect_ignore = [] if sys.platform == "win32" else ["windows"]
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import copy
+import itertools
 import tomllib
 from pathlib import Path
 
@@ -267,7 +268,7 @@ def test_version_rules(wish, version, variant, allowed):
 
 def test_version_order():
     ordered = ["5", "6-preview.9", "6-preview.69", "6", "6.1", "6.10", "7-preview.1"]
-    assert sorted(ordered[::-1], key=parse_version) == ordered
+    assert all(parse_version(a) < parse_version(b) for a, b in itertools.pairwise(ordered))
 
 
 @pytest.mark.parametrize("text", ["cuda[b,a]=12.4", "cuda[a, b] 12.4", "cuda[a,b]@12.4"])

@@ -103,6 +103,10 @@ def build(environment: Environment, plan: Plan, reporter: Reporter) -> Receipt:
                 reporter.notice(f"Rebuilding {environment.prefix.name}, which is damaged or moved")
                 filesystem.discard(prefix)
             filesystem.publish(staged, prefix)
+        if sys.platform == "win32":
+            # All links to a file share its read-only flag, which deleting one of them clears.
+            for path in plan.tree:
+                (prefix / path).chmod(0o444)
     except OSError as error:
         raise GpuenvError(
             f"cannot build the environment in {environment.prefix.parent}: {error.strerror}",
@@ -161,9 +165,6 @@ def _link_or_copy(file: File, destination: Path) -> bool:
             raise
         shutil.copy(file.source, destination)
         return False
-    if sys.platform == "win32":
-        # All links share the read-only flag, and deleting an old environment has cleared it.
-        destination.chmod(0o444)
     return True
 
 

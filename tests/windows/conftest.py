@@ -8,7 +8,7 @@ import pytest
 ctypes.windll.user32.GetDesktopWindow()
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def prepared():
     """The programs and the lock that test_wine.py made on Linux."""
     return Path(os.environ["TESTS_PREPARED"])

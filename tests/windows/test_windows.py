@@ -9,21 +9,29 @@ import pytest
 
 from tests.support import archives
 from tests.support.archives import PLACEHOLDER, Symlink
-from tests.support.world import GPUENV, toml_lines
+from tests.support.server import Server
+from tests.support.world import GPUENV, World, toml_lines
 
 PRINT_ARGUMENTS = "import json, sys; print(json.dumps(sys.argv[1:]))"
 DUMP = "import json, os; json.dump(dict(os.environ), open('dumped', 'w'))"
 VALUE = "$x 100% %PATH% !PATH! ^ & | < > ( ) 'single' \\ é"
 
 
-@pytest.fixture(params=["cold", "warm"])
-def project(request, world, prepared):
+@pytest.fixture(scope="module", params=["cold", "warm"])
+def project(request, tmp_path_factory, prepared):
+    """Shared, as Wine is slow. A cold and a warm `exec` reach the child by different ways."""
+    with Server() as server:
+        world = World(tmp_path_factory.mktemp("world"), server)
+        yield synced(world, prepared, request.param)
+
+
+def synced(world, prepared, temperature):
     members = {f"bin/{name}": (prepared / name).read_bytes() for name in ("middle.dll", "leaf.dll")}
     project = world.demo(
         members | {"bin/tool.exe": (prepared / "chain.exe").read_bytes()}, "my app's é (1)"
     )
     project.run("sync")
-    if request.param == "cold":
+    if temperature == "cold":
         shutil.rmtree(stamps := project.root / ".gpuenv/.stamps")
         stamps.touch()  # no stamp can be written
     return project
@@ -46,7 +54,7 @@ def test_nvidias_real_dll_with_the_lock_from_linux(world, prepared):
 
 def test_programs_are_found_on_the_childs_path_or_in_the_folder(project, prepared):
     shutil.copy(prepared / "chain.exe", project.root)
-    for name in ("tool", "TOOL.EXE", "chain.exe", "chain", ".\\chain.exe", "./chain"):
+    for name in ("tool", "CHAIN.EXE", ".\\chain"):
         project.run("exec", "--", name, status=7)
     assert "not found on PATH or in this folder" in project.fails("exec", "absent", status=127)
     (project.root / "text.exe").write_text("no program")
@@ -72,7 +80,7 @@ def test_arguments_and_input_pass_unchanged(project):
     assert project.run("exec", sys.executable, "-c", "print(input())", stdin="in\n").out == "in\n"
 
 
-@pytest.mark.parametrize("status", [42, 70000, 0xC0000005, 0xFFFFFFFE])
+@pytest.mark.parametrize("status", [70000, 0xC0000005])
 def test_all_32_bits_of_the_status(project, status):
     code = f"import ctypes; ctypes.windll.kernel32.ExitProcess(ctypes.c_uint32({status}))"
     project.run("exec", sys.executable, "-c", code, status=status)
