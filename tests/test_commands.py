@@ -212,9 +212,9 @@ Version  Platform        Download  Status
 12.9.1   linux-x86_64    1.7 GB    run
 12.9.1   windows-x86_64  1.6 GB    run
 12.4.1   linux-x86_64    1.0 GB    run
-12.4.1   windows-x86_64  1.1 GB    run
+12.4.1   windows-x86_64  1.1 GB    pinned
 11.8.0   linux-x86_64    1.0 GB    run
-11.8.0   windows-x86_64  1.0 GB    run
+11.8.0   windows-x86_64  1.0 GB    pinned
 """)
     assert "pocl" in nowhere.run("search").out
     assert "no component matches" in nowhere.fails("search", "demo")

@@ -28,7 +28,13 @@ def list_(call: Call) -> None:
     show_table(
         ("Name", "Version", "Download", "Status", "Licence"),
         [
-            (c.name, _version(c), _download(c.artifact), _status(c), c.license or "-")
+            (
+                c.name,
+                _version(c),
+                _download(c.artifact),
+                "host" if c.host else c.status,
+                c.license or "-",
+            )
             for c in target.component
         ],
     )
@@ -137,7 +143,7 @@ def _show_releases(releases: "list[Release]") -> None:
                 release.label + ("" if release.channel == "stable" else f" ({release.channel})"),
                 platform,
                 _download(release.artifacts_of(platform, ["default"])),
-                _status(release),
+                "host" if release.host else release.status(platform),
             )
             for release in releases
             for platform in release.platforms
@@ -171,10 +177,6 @@ def _version(component: "Component") -> str:
     return f">={component.label}" if is_floor else component.label
 
 
-def _status(item: "Component | Release") -> str:
-    return "host" if item.host else item.status
-
-
 def _size(artifacts: "Iterable[Artifact]") -> int | None:
     sizes = [artifact.size for artifact in artifacts]
     return None if None in sizes else sum(filter(None, sizes))
@@ -191,13 +193,14 @@ def _target_json(target: "Target") -> dict[str, Any]:
 
 
 def _shared_json(item: "Component | Release") -> dict[str, Any]:
-    keys = ("name", "version", "variant", "channel", "license", "origin", "status")
+    keys = ("name", "version", "variant", "channel", "license", "origin")
     return {key: getattr(item, key) for key in keys} | {"host": item.host is not None}
 
 
 def _component_json(component: "Component") -> dict[str, Any]:
     return _shared_json(component) | {
         "id": component.id,
+        "status": component.status,
         "parts": component.parts,
         "dependencies": component.dependencies,
         "size": _size(component.artifact),
@@ -209,5 +212,11 @@ def _release_json(release: "Release") -> dict[str, Any]:
         "description": release.description,
         "backends": release.backends,
         "parts": sorted(release.parts),
-        "sizes": {p: _size(release.artifacts_of(p, ["default"])) for p in release.platforms},
+        "platforms": {
+            name: {
+                "size": _size(release.artifacts_of(name, ["default"])),
+                "status": release.status(name),
+            }
+            for name in release.platforms
+        },
     }

@@ -63,7 +63,7 @@ class _SharedTable(_Layer, frozen=True, kw_only=True):
 
     license: str | None = None
     origin: str | None = None
-    status: Status | None = None
+    tested: tuple[Platform, ...] | None = None
     channel: Name | None = None
     backends: tuple[Backend, ...] | None = None
     platforms: tuple[Platform, ...] | None = None
@@ -112,7 +112,7 @@ class Release:
     description: str | None
     license: str | None
     origin: str | None
-    status: Status
+    tested: tuple[Platform, ...]
     channel: str
     backends: tuple[Backend, ...]
     platforms: tuple[Platform, ...]
@@ -143,6 +143,9 @@ class Release:
                 if name in parts or part.includes or table is self.tables[-1]:
                     parts.setdefault(name, set()).update(part.includes)
         return parts
+
+    def status(self, platform: Platform) -> Status:
+        return "run" if platform in self.tested else "pinned"
 
     def expand(self, parts: Iterable[str]) -> list[str]:
         """These parts and all that they include."""
@@ -206,7 +209,7 @@ def _release(file: _RecipeFile, table: _ReleaseTable, from_project: bool) -> Rel
         description=file.description,
         license=setting("license") or file.license,
         origin=setting("origin"),
-        status=setting("status") or "pinned",
+        tested=setting("tested") or (),
         channel=setting("channel") or ("preview" if unstable else "stable"),
         backends=setting("backends") or (),
         platforms=tuple(sorted(platforms)),

@@ -32,7 +32,7 @@ def lock_release(release: Release, request: Request, parts: Iterable[str]) -> Co
         platforms=release.platforms,
         license=release.license,
         origin=release.origin,
-        status=release.status,
+        status=release.status(request.platform),
         artifact=tuple(sorted(artifacts, key=lambda item: (item.part or "", item.sha256))),
         **msgspec.structs.asdict(release.traits(request.platform, expanded)),
     )
