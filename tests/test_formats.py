@@ -18,6 +18,7 @@ from gpuenv.formats import document
 from gpuenv.formats.manifest import parse_manifest
 from gpuenv.formats.recipe import parse_recipe
 from gpuenv.formats.versions import Constraint, parse_requirement, parse_version
+from tests.support.world import ROOT
 
 CUDART = '[components]\ncuda = { version = "12.4", parts = ["cudart"] }\n'
 RECIPE = """\
@@ -321,3 +322,10 @@ def test_a_wrong_value_anywhere_is_never_a_crash(text, read, data):
     table[key] = data.draw(VALUES)
     with contextlib.suppress(GpuenvError):
         read("".join(f"{k} = {document.inline(v).as_string()}\n" for k, v in whole.items()))
+
+
+def test_the_manifest_in_the_docs_locks(world):
+    page = (ROOT / "docs/formats.md").read_text()
+    project = world.project(page.split("```toml\n")[1].split("```")[0])
+    (project.root / "gpu-recipes").mkdir()
+    assert project.versions("--target", "cluster")["cuda"] == "11.8.0"
