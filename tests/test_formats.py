@@ -56,6 +56,7 @@ def test_manifest_mistakes():
         "[components]\ncuda = { version = 12.10 }",
         "[components]\ncuda = { version = 12.4.1 }",
         "[components]\ncuda = \u201c12.4\u201d",
+        '[components]\ncuda =\u00a0"12.4"',
         '[components]\ncuda = "latest"',
         '[components]\ncuda = { verison = "12" }',
         '[components]\ncuda = { parts = "cudart" }',
@@ -95,6 +96,9 @@ gpuenv.toml: line 2: not valid TOML: Invalid number
 gpuenv.toml: line 2: not valid TOML: Unexpected character: '“'
   cuda = “12.4”
   hint: use straight quotes (")
+gpuenv.toml: line 2: not valid TOML: Unexpected character: '\\xa0'
+  cuda =\xa0"12.4"
+  hint: the line has a no-break space, as pasted text often does; type a plain one
 gpuenv.toml: components.cuda: `latest` is not a version or a range of versions
   hint: write a prefix ("12.4"), a range (">=12.1,<13") or "*"
 gpuenv.toml: components.cuda.verison: unknown key

@@ -117,6 +117,8 @@ def _syntax_error(text: str, path: Path, error: Exception) -> GpuenvError:
 
 
 def _corrections(line: str) -> list[str]:
+    if "\u00a0" in line:
+        return ["the line has a no-break space, as pasted text often does; type a plain one"]
     if re.search("[\u2018\u2019\u201c\u201d]", line):
         return ['use straight quotes (")']
     if re.search(r'"[^"]*\\', line):
