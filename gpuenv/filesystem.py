@@ -48,6 +48,9 @@ def replace_files(contents: Mapping[Path, bytes]) -> None:
                 os.fsync(file.fileno())
             if real.exists():
                 shutil.copymode(real, staged[real])
+                if sys.platform != "win32":  # root must not take a user's file over
+                    with contextlib.suppress(PermissionError):
+                        os.chown(staged[real], real.stat().st_uid, real.stat().st_gid)
         for path, temporary in staged.items():
             rename(temporary, path)
     except OSError as error:

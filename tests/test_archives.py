@@ -1,16 +1,20 @@
 """Unpacking: every format, and the archives that must be refused."""
 
 import contextlib
+import random
+import subprocess
 import threading
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuenv.store.archive import may_be_cut_short
 from gpuenv.store.entry import open_entry, unpack
 from gpuenv.store.members import ArchiveError, member_path
 from tests.support import archives
 from tests.support.archives import Executable, Hardlink, Pipe, Symlink
+from tests.support.world import tool
 
 FORMATS = ["zip", "whl", "conda", *archives.COMPRESSORS]
 MEMBERS = {
@@ -130,3 +134,46 @@ def test_damage_is_never_a_crash(tmp_path_factory, suffix, data):
         content[position] ^= data.draw(st.integers(1, 255))
     with contextlib.suppress(ArchiveError):
         assert unpacked(tmp_path_factory.mktemp("damage"), content)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "tar czf out PKG PKG/lib",
+        "tar cf out PKG",
+        "tar --format=v7 -cf out PKG",
+        "zip -qry out. PKG; mv out. out",
+    ],
+)
+def test_archives_made_by_the_usual_tools(world, command):
+    tool(command.split()[0])
+    for folder in ("lib", "var/cache"):
+        (world.root / "PKG" / folder).mkdir(parents=True)
+    (world.root / "PKG/lib/café").write_text("x")
+    (world.root / "PKG/lib/link").symlink_to("café")
+    (world.root / "PKG/cache").symlink_to("var/cache")
+    subprocess.run(command, shell=True, cwd=world.root, check=True)
+    artifact = world.publish(
+        (world.root / "out").read_bytes(), "out", layout={"*": ".", "*/var": "state"}
+    )
+    prefix = world.using(artifact).prefix()
+    assert (prefix / "lib/café").read_text() == (prefix / "lib/link").read_text() == "x"
+    assert (prefix / "cache").samefile(prefix / "state/cache")
+
+
+def test_zstd_that_starts_with_a_skipped_frame(tmp_path):
+    content = (
+        b"\x50\x2a\x4d\x18"
+        + (4).to_bytes(4, "little")
+        + bytes(4)
+        + archives.tar({"a": ""}, "tar.zst")
+    )
+    assert list(unpacked(tmp_path, content).files) == ["a"]
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_a_cut_archive_is_told_from_a_whole_one(tmp_path, suffix):
+    content = archives.pack({"a": random.Random(0).randbytes(5000)}, suffix)
+    for length, cut in [(len(content), False), (len(content) // 2, True)]:
+        (tmp_path / "file").write_bytes(content[:length])
+        assert may_be_cut_short(tmp_path / "file") is cut

@@ -70,7 +70,7 @@ def test_edits_keep_comments_line_endings_and_the_byte_order_mark(world):
 # Our stack.
 [components] # all targets
 # Pinned for the cluster.
-cuda = { version = "12.9", parts = ["nvrtc"] }  # not 12.9 yet
+cuda = { version = "12.9", parts = ["default", "nvrtc"] }  # not 12.9 yet
 pocl = "*"
 
 # For the child.
@@ -120,16 +120,25 @@ def test_a_failed_edit_changes_nothing(world):
     project = world.project(COMMENTED)
     project.run("lock")
     before = project.files()
-    commands = ["add cdua", "add cuda==12.4", "add cuda[cublass]", "add cuda=new", "remove cudaa"]
+    commands = [
+        "add cdua",
+        "add cublas",
+        "add cuda==12.4",
+        "add cuda[cublass]",
+        "add cuda=new",
+        "remove cudaa",
+    ]
     assert "".join(project.fails(*command.split()) for command in commands) == snapshot("""\
 error: there is no component `cdua`
 hint: did you mean `cuda`?
+error: there is no component `cublas`
+hint: it is a part: write `cuda = { parts = ["cublas"] }`
 error: cannot lock target `linux-x86_64`
   gpuenv.toml wants cuda==12.4
   no release of cuda matches; there is 12.9.1, 12.4.1, 11.8.0
 hint: use `cuda = "12.4.1"`
 error: cannot lock target `linux-x86_64`
-  gpuenv.toml wants cuda[cublass] 12.4
+  gpuenv.toml wants cuda[cublass,default] 12.4
   cuda 12.4.1 has no part `cublass`
 hint: for the part `cublass`, did you mean `cublas`?
 error: `new` is not a version or a range of versions
@@ -250,3 +259,37 @@ def test_python_dash_m():
         [sys.executable, "-m", "gpuenv", "--version"], capture_output=True, text=True
     )
     assert done.stdout == f"gpuenv {__version__}\n"
+
+
+SECTION = '[components.cuda] # goes\nversion = "12.4"\n'
+NEXT = "# The variables\n[env]\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "command", "after"),
+    [
+        (f"{SECTION}\n{NEXT}", "remove cuda", f"\n{NEXT}"),
+        ('components.pocl = "7"\ncomponents.cuda = "12"\n', "remove pocl cuda", ""),
+        (
+            '[components]\ncuda.version = "12"\ncuda.parts = ["nvrtc"]\npocl = "7"\n',
+            "remove cuda",
+            '[components]\npocl = "7"\n',
+        ),
+        (
+            f'[components]\ncuda = "12"\n{NEXT}',
+            "add pocl",
+            f'[components]\ncuda = "12"\npocl = "*"\n{NEXT}',
+        ),
+        ('[components]\ncuda = "12"', "add cuda=*", '[components]\ncuda = "*"\n'),
+        ('[components]\ncuda = "12"\n', "add cuda", '[components]\ncuda = "12"\n'),
+        (
+            f'{SECTION}parts = [\n    "cudart", # stays\n]\n',
+            "add cuda[nvrtc]",
+            f'{SECTION}parts = [\n    "cudart", # stays\n    "nvrtc",\n]\n',
+        ),
+    ],
+)
+def test_an_edit_changes_only_what_it_names(world, before, command, after):
+    project = world.project(before)
+    project.run(*command.split(), "--frozen")
+    assert project.manifest.read_text() == after

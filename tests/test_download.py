@@ -291,3 +291,21 @@ def test_an_unknown_certificate_authority_is_refused_with_a_hint(world):
         project = world.using(world.publish(ARCHIVE, "demo.tar"))
         assert "SSL_CERT_FILE" in project.fails("sync")
         project.run("sync", env={"SSL_CERT_FILE": str(certificate)})
+
+
+@pytest.mark.parametrize(
+    "other",
+    [archives.tar({"a": "a"}), b'{"error": "login required"}', b""],
+    ids=["archive", "json", "empty"],
+)
+def test_a_shorter_file_that_is_no_beginning_of_an_archive_is_not_kept(world, project, other):
+    world.server.files["/demo.tar"] = other
+    error = project.fails("sync")
+    assert f"has different bytes, and is short: {len(other)} of {len(ARCHIVE)}" in error
+    assert hashlib.sha256(other).hexdigest() in error
+    assert world.stored() == []
+
+
+def test_a_hash_may_be_written_in_capitals(world):
+    world.using(world.publish(ARCHIVE, "demo.tar", sha256=SHA256.upper())).run("sync")
+    assert world.stored() == [f"entries/{SHA256}"]

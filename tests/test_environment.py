@@ -287,3 +287,35 @@ def test_artifacts_follow_the_gpus_of_the_target_or_else_the_host(world):
     )
     world.host(gpus=[])
     assert listing(project.prefix()) == ["base", "gfx1100"]
+
+
+def test_a_file_sent_to_a_toolkit_folder_goes_into_it(world):
+    project = laid_out(
+        world, {"top/x/libx.so": "", "top/tool": ""}, layout={"*/x/libx.so": "lib", "*/tool": "bin"}
+    )
+    assert listing(project.prefix()) == ["bin/tool", "lib/libx.so"]
+    assert "must be a folder" in world.demo({"lib": ""}, "other").fails("sync")
+
+
+def test_dropping_a_top_folder_that_is_not_there_is_refused(world):
+    assert "has no top folder" in world.demo({"bin/a": "", "lib/b": ""}, layout={"*": "."}).fails(
+        "sync"
+    )
+
+
+def test_libraries_behind_an_archives_own_lib64_link_are_exported(world, opener):
+    first = {
+        "targets/x/lib/liba.so.1": library("liba.so.1", value=1),
+        "lib64": Symlink("targets/x/lib"),
+    }
+    project = two_components(world, first, {"lib/libb.so.1": library("libb.so.1", value=2)})
+    assert [project.run("exec", opener, name).out[0] for name in ("liba.so", "libb.so")] == [
+        "1",
+        "2",
+    ]
+
+
+def test_a_relative_folder_for_environments_is_taken_from_the_project(world):
+    project = world.demo()
+    prefix = project.prefix(env={"GPUENV_ENVS": "envs"}, cwd=project.root / "recipes")
+    assert prefix.parent == project.root / "envs"

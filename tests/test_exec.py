@@ -131,9 +131,10 @@ def test_manifest_variables(world):
     assert child["LD_LIBRARY_PATH"] == f"{project.root}/build:/b:{prefix}/lib:/old:/last"
 
 
-def test_replacing_the_library_path_is_warned_about(world):
-    project = world.demo(extra='[env]\nLD_LIBRARY_PATH = "/mine"\n')
-    assert "hides the locked libraries" in project.run("sync", "-q").err
+def test_likely_mistakes_in_env_are_warned_about(world):
+    warnings = world.demo(extra='[env]\nLD_LIBRARY_PATH = "{prefx}/lib"\n').run("sync", "-q").err
+    assert "hides the locked libraries" in warnings
+    assert "did you mean `{prefix}`?" in warnings
 
 
 def test_entering_undoes_the_environment_that_one_is_in(world):

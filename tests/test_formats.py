@@ -73,6 +73,11 @@ def test_manifest_mistakes():
         '[target.a]\nplatform = "linux-x64"',
         '[target."../a"]\nplatform = "linux-x86_64"',
         target + "glibc = 2.30",
+        target + 'backend = "cuda"',
+        target + 'cuda = "12.4"',
+        target + 'drivr = "535"',
+        '[target]\nplatform = "linux-x86_64"',
+        '[target.cu12.4]\nplatform = "linux-x86_64"',
         target + 'gpus = ["8.6"]',
         "format = 2\n[future]",
     ]
@@ -126,10 +131,20 @@ gpuenv.toml: env.PATH.prepnd: unknown key
 gpuenv.toml: target.a: the key `platform` is missing
   hint: add `platform`: one of linux-x86_64, windows-x86_64, linux-aarch64
 gpuenv.toml: target.a.platform: `linux-x64` is not known
-  hint: did you mean `linux-x86_64`?
+  hint: write one of linux-x86_64, windows-x86_64, linux-aarch64
 gpuenv.toml: target."../a": expected a name of letters, digits, `-`, `_` and `.`, found "../a"
 gpuenv.toml: target.a.glibc: 2.30 must be in quotes
   hint: write `glibc = "2.30"`
+gpuenv.toml: target.a.backend: `cuda` is not known
+  hint: write one of nvidia, rocm, zluda, opencl, cpu
+gpuenv.toml: target.a.cuda: unknown key
+  hint: a component goes below `[target.a.components]`
+gpuenv.toml: target.a.drivr: unknown key
+  hint: did you mean `driver`?
+gpuenv.toml: target: a target needs a name
+  hint: write `[target.NAME]`
+gpuenv.toml: target.cu12.4: a name with a dot needs quotes
+  hint: write `[target."cu12.4"]`
 gpuenv.toml: target.a.gpus[1]: expected a name like "sm_86" or "gfx1100", found "8.6"
 gpuenv.toml: format: format 2 is newer than this gpuenv, which reads format 1
   hint: upgrade gpuenv; the file was left untouched
@@ -153,6 +168,7 @@ def test_recipe_mistakes():
         ("[[release]]", "[release]"),
         ("ab" * 32, "abc"),
         ("sha256", "sha265"),
+        ('{ url = "https://example.org/demo.tar.gz" }', '"https://example.org/x"'),
         ("url =", 'pypi = "demo", url ='),
         ("https://", "https://me:secret@"),
         ("name =", "format = 2\nname ="),
@@ -180,9 +196,11 @@ demo.toml: release[2]: demo 1.0 is given twice
   hint: put its artifacts under one `[[release]]`, or give each a `variant`
 demo.toml: release: expected a list, found a table
   hint: write it in brackets, or as `[[release]]`
-demo.toml: release[1].artifact[1].sha256: expected 64 lower-case hexadecimal digits, found "abc"
+demo.toml: release[1].artifact[1].sha256: expected 64 hexadecimal digits and nothing else, found "abc"
 demo.toml: release[1].artifact[1].sha265: unknown key
   hint: did you mean `sha256`?
+demo.toml: release[1].artifact[1].sources[1]: expected a table, found "https://example.org/x"
+  hint: write `{ url = "https://example.org/x" }`
 demo.toml: release[1].artifact[1].sources[1]: a source has `url`; or `pypi` and `file`; or `conda`, `subdir` and `file`
 demo.toml: release[1].artifact[1].sources[1]: a source's URL goes into the lock, so it must hold no credentials
 demo.toml: format: format 2 is newer than this gpuenv, which reads format 1

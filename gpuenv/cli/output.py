@@ -109,6 +109,7 @@ def _start_bars() -> "Progress":
         redirect_stderr=False,
     )
     bars.start()
+    bars.console.show_cursor()  # a killed gpuenv could not bring it back
     return bars
 
 

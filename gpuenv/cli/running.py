@@ -118,9 +118,8 @@ def env(call: Call, form: str | None) -> None:
     if call.json or form == "json":
         show_json(changes)
     else:
-        sys.stdout.buffer.write(
-            scripts.script(form or shells.kind(shells.current()) or "bash", changes)
-        )
+        form = form or shells.kind(shells.current()) or "bash"
+        click.echo(scripts.script(form, changes), nl=False)
 
 
 def explain_status(status: int, words: list[str], variables: Variables) -> None:

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable
 
 from gpuenv.environment import relocation
-from gpuenv.environment.nodes import File, Link, Node, Tree, flattened
+from gpuenv.environment.nodes import TOOLKIT_FOLDERS, EmptyFolder, File, Link, Node, Tree, flattened
 from gpuenv.errors import GpuenvError
 from gpuenv.formats.artifact import Artifact
 from gpuenv.store.entry import Entry
-from gpuenv.store.members import follow
+from gpuenv.store.members import follow, parents
 
 
 def place(artifact: Artifact, entry: Entry) -> list[tuple[str, Node]]:
@@ -25,16 +25,12 @@ def place(artifact: Artifact, entry: Entry) -> list[tuple[str, Node]]:
             item,
         ),
     )
-    for key, _ in layout:
-        if not any(_pattern(key).match(path) for path in members):
-            tops = sorted({path.partition("/")[0] for path in members})
-            raise GpuenvError(
-                f"the layout key `{key}` matches nothing in {artifact.filename}",
-                f"correct the recipe; at the archive's top is {', '.join(tops[:6])}",
-            )
+    _check(layout, artifact, members)
+    folders = {parent for path in members for parent in parents(path)} | {*entry.empty_folders}
 
     def destination(path: str) -> str | None:
-        placed = _destination(path, layout, is_folder=path not in members) if layout else path
+        is_folder = follow(path, entry.links) in folders if path in members else path in folders
+        placed = _destination(path, layout, is_folder=is_folder) if layout else path
         return None if placed is None or matches_start(placed, artifact.exclude) else placed
 
     placed: list[tuple[str, Node]] = []
@@ -61,6 +57,18 @@ def matches_end(path: str, patterns: Iterable[str]) -> bool:
     return any(re.search(rf"(^|/){_glob(pattern)}$", path) for pattern in patterns)
 
 
+def _check(layout: list[tuple[str, str]], artifact: Artifact, members: Tree) -> None:
+    tops = sorted({path.partition("/")[0] for path in members})
+    hint = f"correct the recipe; at the archive's top is {', '.join(tops[:6])}"
+    for key, _ in layout:
+        if not any(_pattern(key).match(path) for path in members):
+            raise GpuenvError(
+                f"the layout key `{key}` matches nothing in {artifact.filename}", hint
+            )
+    if layout == [("*", ".")] and set(tops) & set(TOOLKIT_FOLDERS):
+        raise GpuenvError(f"{artifact.filename} has no top folder for its `layout` to drop", hint)
+
+
 def _members(artifact: Artifact, entry: Entry) -> Tree:
     placeholders = relocation.placeholders(artifact, entry)
     members: Tree = {
@@ -73,6 +81,7 @@ def _members(artifact: Artifact, entry: Entry) -> Tree:
         )
         for path, file in entry.files.items()
     }
+    members |= dict.fromkeys(entry.empty_folders, EmptyFolder())
     for path, target in entry.links.items():
         inside = follow(posixpath.join(posixpath.dirname(path), target), entry.links, last=False)
         members[path] = Link(inside or "")
@@ -86,7 +95,11 @@ def _destination(path: str, layout: list[tuple[str, str]], *, is_folder: bool) -
     for key, value in layout:
         if found := _pattern(key).match(path):
             rest = path[found.end() :]
-            names_folder = value == "." or value.endswith("/") or "*" in posixpath.basename(key)
+            names_folder = (
+                value in (".", *TOOLKIT_FOLDERS)
+                or value.endswith("/")
+                or "*" in posixpath.basename(key)
+            )
             if not rest and names_folder and not is_folder:
                 rest = posixpath.basename(path)
             return posixpath.normpath(f"/{value}/{rest}").lstrip("/")

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from gpuenv.store.members import follow
 
+TOOLKIT_FOLDERS = ("bin", "include", "lib", "lib64")
+
 
 @dataclass(frozen=True)
 class Placeholder:
@@ -40,7 +42,12 @@ class Link:
         return posixpath.relpath(f"/{self.destination}", posixpath.dirname(f"/{path}"))
 
 
-Node = File | Generated | Link
+@dataclass(frozen=True)
+class EmptyFolder:
+    pass
+
+
+Node = File | Generated | Link | EmptyFolder
 Tree = dict[str, Node]
 
 

@@ -8,7 +8,16 @@ from typing import NamedTuple
 
 from gpuenv.environment import export
 from gpuenv.environment.layout import matches_end, place
-from gpuenv.environment.nodes import Generated, Link, Node, Tree, flattened, link_targets
+from gpuenv.environment.nodes import (
+    TOOLKIT_FOLDERS,
+    EmptyFolder,
+    Generated,
+    Link,
+    Node,
+    Tree,
+    flattened,
+    link_targets,
+)
 from gpuenv.errors import GpuenvError
 from gpuenv.formats.lockfile import Component
 from gpuenv.formats.traits import link_destination
@@ -36,10 +45,14 @@ def plan_prefix(
     components: list[Component], entries: Mapping[str, Entry], *, windows: bool
 ) -> Plan:
     claims = [claim for component in components for claim in _claims(component, entries)]
-    # Tools disagree on `lib` and `lib64`, so the two are one folder.
-    joined = any(c.path == "lib64" or (c.path, c.node) == ("lib", Link("lib64")) for c in claims)
-    toolkit: Tree = {} if windows or joined else {"lib64": Link("lib")}
+    toolkit: Tree = {}
+    if not windows:
+        claims, toolkit = _one_library_folder(claims)
     claims = _through_links(claims, link_targets(toolkit))
+    # An empty folder gives way to whatever else is there.
+    used = {path for c in claims if c.node != EmptyFolder() for path in (c.path, *parents(c.path))}
+    used |= {*toolkit, *(parent for claim in claims for parent in parents(claim.path))}
+    claims = [claim for claim in claims if claim.node != EmptyFolder() or claim.path not in used]
     settled = _settle(claims, windows)
     tree = toolkit | {claim.path: claim.node for claim in settled}
     links = link_targets(tree)
@@ -65,6 +78,16 @@ def _claims(component: Component, entries: Mapping[str, Entry]) -> list[_Claim]:
         for path, node in place(artifact, entries[artifact.sha256])
         if path not in declared  # a recipe may correct its own archive
     ] + [_Claim(path, node, component, "its recipe") for path, node in declared.items()]
+
+
+def _one_library_folder(claims: list[_Claim]) -> tuple[list[_Claim], Tree]:
+    """Tools disagree on `lib` and `lib64`, so make the two one folder, unless they are already."""
+    links = {claim.path: claim.node for claim in claims if isinstance(claim.node, Link)}
+    if links.get("lib") == Link("lib64") or links.get("lib64") == Link("lib"):
+        return claims, {}
+    if "lib64" in links:
+        return claims, {} if "lib" in links else {"lib": links["lib64"]}
+    return claims, {"lib64": Link("lib")}
 
 
 def _through_links(claims: list[_Claim], links: dict[str, str]) -> list[_Claim]:
@@ -98,6 +121,8 @@ def _settle(claims: list[_Claim], windows: bool) -> list[_Claim]:
                 raise _clash(f"have different files at `{first.path}`", first, other)
         settled[path] = first
     for path, claim in settled.items():
+        if path in TOOLKIT_FOLDERS and not isinstance(claim.node, Link | EmptyFolder):
+            raise GpuenvError(f"{claim} has a file named `{path}`, which must be a folder")
         for parent in parents(path):
             if parent in settled:
                 raise _clash(f"have a file and a folder at `{parent}`", settled[parent], claim)

@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from gpuenv import filesystem
-from gpuenv.environment.nodes import File, Generated, Link, Node
+from gpuenv.environment.nodes import EmptyFolder, File, Generated, Link, Node
 from gpuenv.environment.plan import Plan
 from gpuenv.environment.relocation import relocated
 from gpuenv.errors import GpuenvError
@@ -105,7 +105,7 @@ def build(environment: Environment, plan: Plan, reporter: Reporter) -> Receipt:
             filesystem.publish(staged, prefix)
         if sys.platform == "win32":
             # All links to a file share its read-only flag, which deleting one of them clears.
-            for path in plan.tree:
+            for path in receipt.sizes:
                 (prefix / path).chmod(0o444)
     except OSError as error:
         raise GpuenvError(
@@ -124,13 +124,13 @@ def _make_parent(folder: Path) -> None:
 
 
 def _fill(staged: Path, environment: Environment, plan: Plan, reporter: Reporter) -> Receipt:
-    for folder in {"bin", "include", "lib"} - plan.tree.keys() | set(
-        map(os.path.dirname, plan.tree)
-    ):
+    tree = {path: node for path, node in plan.tree.items() if not isinstance(node, EmptyFolder)}
+    folders = {"bin", "include", "lib", *plan.tree} - tree.keys()
+    for folder in folders.union(map(os.path.dirname, tree)):
         (staged / folder).mkdir(parents=True, exist_ok=True)
     sizes: dict[str, int | None] = {}
     copied: list[int] = []
-    for path, node in plan.tree.items():
+    for path, node in tree.items():
         destination = staged / path
         if isinstance(node, Link):
             destination.symlink_to(node.target(path))

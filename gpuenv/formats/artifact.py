@@ -8,7 +8,6 @@ import msgspec
 
 from gpuenv.formats.names import (
     Architecture,
-    Digest,
     Dotted,
     FileName,
     InnerPath,
@@ -20,6 +19,8 @@ from gpuenv.formats.schema import Record, text_like
 
 Layout = dict[LayoutPath, LayoutPath]
 _Url = Annotated[str, text_like(r"(https?|file)://[^\x00-\x1f]+", "an http, https or file URL")]
+# PowerShell's Get-FileHash prints capitals.
+_Sha256 = Annotated[str, text_like(r"[0-9a-fA-F]{64}", "64 hexadecimal digits and nothing else")]
 _Size = Annotated[int, msgspec.Meta(ge=1, le=2**53, description="a number of bytes")]
 
 _SOURCE_FORMS = ({"url"}, {"pypi", "file"}, {"conda", "subdir", "file"})
@@ -52,7 +53,7 @@ class Artifact(Record, frozen=True, kw_only=True):
     platform: Platform
     part: Name | None = None
     gpus: tuple[Architecture, ...] = ()
-    sha256: Digest
+    sha256: _Sha256
     size: _Size | None = None
     glibc: Dotted | None = None
     sources: Annotated[

@@ -9,6 +9,7 @@ from gpuenv.errors import GpuenvError
 from gpuenv.formats import document
 from gpuenv.formats.names import Platform
 from gpuenv.formats.recipe import Release, parse_recipe
+from gpuenv.formats.schema import suggestion
 from gpuenv.formats.versions import parse_capability, parse_version
 from gpuenv.launch.location import MANIFEST, recipe_files
 
@@ -41,6 +42,13 @@ class Catalogue:
 
     def names(self) -> list[str]:
         return sorted({*self._shipped, *self.project})
+
+    def correction(self, name: str) -> str:
+        """A hint for a name that is no component."""
+        for other in self.names():
+            if any(name.lower() in release.parts for release in self.releases(other)):
+                return f'it is a part: write `{other} = {{ parts = ["{name.lower()}"] }}`'
+        return suggestion(name, self.names())
 
     def releases(self, name: str) -> list[Release]:
         """Newest first, and variants in their recipe's order."""

@@ -1,5 +1,6 @@
 """gpuenv.toml: what a project wants, on which kinds of machine."""
 
+import difflib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -67,7 +68,7 @@ def read_manifest(path: Path) -> Manifest:
 def parse_manifest(text: str, path: Path) -> Manifest:
     data = document.parse_hand_written(text, path)
     document.check_format(data, "format", path)
-    _check_header(data, path)
+    _check_structure(data, path)
     file = convert(data, _ManifestFile, path)
     keys: dict[str, Key] = {}
 
@@ -107,13 +108,30 @@ def parse_manifest(text: str, path: Path) -> Manifest:
     )
 
 
-def _check_header(data: dict[str, Any], path: Path) -> None:
-    """Catch the two ways of putting a line on the wrong side of `[components]`."""
-    for name, value in data.items():
-        is_version = isinstance(value, str | float) and str(value)[:1] in tuple("0123456789*<>=~")
-        if is_version and name not in _ManifestFile.__struct_fields__:
-            raise mistake(path, (name,), "unknown key", "a component goes below `[components]`")
+def _check_structure(data: dict[str, Any], path: Path) -> None:
+    """Catch lines under the wrong header, for which "unknown key" would be no help."""
+    _check_no_components(data, (), _ManifestFile, path)
     components = data.get("components")
     if isinstance(components, dict) and isinstance(components.get("recipes"), list):
         hint = "move the line to the top of the file, above `[components]`"
         raise mistake(path, ("components", "recipes"), "this is not a component", hint)
+
+    targets = data.get("target", {})
+    if not isinstance(targets, dict) or not all(isinstance(t, dict) for t in targets.values()):
+        raise mistake(path, ("target",), "a target needs a name", "write `[target.NAME]`")
+    for name, table in targets.items():
+        for key, value in table.items():
+            if isinstance(value, dict) and "platform" in value:
+                hint = f'write `[target."{name}.{key}"]`'
+                raise mistake(path, ("target", name, key), "a name with a dot needs quotes", hint)
+        _check_no_components(table, ("target", name), _TargetTable, path)
+
+
+def _check_no_components(
+    table: dict[str, Any], key: tuple[str, ...], kind: type[Record], path: Path
+) -> None:
+    for name, value in table.items():
+        is_version = isinstance(value, str | float) and str(value)[:1] in tuple("0123456789*<>=~")
+        if is_version and not difflib.get_close_matches(name, kind.__struct_fields__):
+            hint = f"a component goes below `[{'.'.join([*key, 'components'])}]`"
+            raise mistake(path, (*key, name), "unknown key", hint)

@@ -13,6 +13,8 @@ PLATFORMS: tuple[Platform, ...] = get_args(Platform)
 DEFAULT_PLATFORMS: tuple[Platform, ...] = ("linux-x86_64", "windows-x86_64")
 BACKENDS: tuple[Backend, ...] = get_args(Backend)
 
+VENDORS: dict[Backend, Vendor] = {"nvidia": "nvidia", "rocm": "amd", "zluda": "amd"}
+
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 
 Name = Annotated[str, text_like(NAME, "a name of letters, digits, `-`, `_` and `.`")]
@@ -38,6 +40,10 @@ LayoutPath = Annotated[str, text_like(rf"\.|(\./)?{_PATH}/?", _INSIDE)]
 
 def is_windows(platform: str) -> bool:
     return platform.startswith("windows")
+
+
+def vendor_of(architecture: str) -> Vendor:
+    return "amd" if architecture.startswith("gfx") else "nvidia"
 
 
 def numbers(dotted: str) -> tuple[int, ...]:

@@ -191,6 +191,7 @@ def _release(file: _RecipeFile, table: _ReleaseTable, from_project: bool) -> Rel
     artifacts = tuple(
         msgspec.structs.replace(
             artifact,
+            sha256=artifact.sha256.lower(),
             gpus=tuple(sorted(artifact.gpus)),
             layout=dict(sorted((artifact.layout or setting("layout") or {}).items())),
             exclude=tuple(sorted({*file.defaults.exclude, *table.exclude, *artifact.exclude})),

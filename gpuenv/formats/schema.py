@@ -101,8 +101,8 @@ def _fault(value: Any, kind: Any, key: Key, refusal: str) -> tuple[Key, str, lis
             return _fault(child, child_kind, (*key, name), str(error))
 
     if typing.get_origin(fitting) is Literal:
-        choices = map(str, typing.get_args(fitting))
-        return key, f"`{value}` is not known", [suggestion(str(value), choices)]
+        # Not the nearest spelling: that of the backend `cuda` is `zluda`.
+        return key, f"`{value}` is not known", [f"write {_wish(fitting)}"]
     if _description(fitting):
         return key, f"expected {_wish(fitting)}, found {json.dumps(value)[:80]}", []
     problem, *hints = refusal.partition(" - at `$")[0].split("\n")
@@ -122,6 +122,9 @@ def _wrong_shape(value: Any, options: list[Any], key: Key) -> tuple[str, list[st
     elif tuple in shapes and isinstance(value, dict):
         header = _spell(tuple(part for part in key if isinstance(part, str)))
         hints.append(f"write it in brackets, or as `[[{header}]]`")
+    elif _is_record(options[0]) and isinstance(value, str):
+        first = msgspec.structs.fields(options[0])[0].encode_name
+        hints.append(f"write `{name}{{ {first} = {shown} }}`")
     elif int in shapes and isinstance(value, str) and value.isdigit():
         hints.append(f"write `{name}{value}`")
     found = _SHAPES[tuple if isinstance(value, list) else dict] if shown[0] in "[{" else shown

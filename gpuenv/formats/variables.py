@@ -1,5 +1,9 @@
 """The `env` table of manifests, recipes and locks."""
 
+import difflib
+import re
+from collections.abc import Iterator
+
 from gpuenv.formats.names import Text, VariableName
 from gpuenv.formats.schema import Record
 
@@ -22,3 +26,17 @@ class Change(Record, frozen=True, kw_only=True):
 
 
 Env = dict[VariableName, Text | Change]
+
+
+def doubts(env: Env) -> Iterator[str]:
+    """What a manifest may say, but seldom means."""
+    for name, change in env.items():
+        if name in ("PATH", "LD_LIBRARY_PATH") and isinstance(change, str):
+            yield (
+                f"`env` replaces {name}, which hides the locked libraries; "
+                f'to add to it, write `{name} = {{ prepend = "..." }}`'
+            )
+        for word in re.findall(r"\{(\w+)\}", str(change)):
+            near = difflib.get_close_matches(word.lower(), ["prefix", "project"], 1, 0.8)
+            if near and near[0] != word:
+                yield f"`{{{word}}}` in {name} stays as it is; did you mean `{{{near[0]}}}`?"

@@ -1,5 +1,6 @@
 """The host against the lock: which target is for it, and whether that can work."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,11 +8,10 @@ import msgspec
 
 from gpuenv.errors import GpuenvError
 from gpuenv.formats.lockfile import Component, Lock, Target
-from gpuenv.formats.names import Backend, Vendor, numbers
+from gpuenv.formats.names import VENDORS, numbers
 from gpuenv.formats.schema import suggestion
 from gpuenv.host.facts import Host
 
-_VENDORS: dict[Backend, Vendor] = {"nvidia": "nvidia", "rocm": "amd", "zluda": "amd"}
 _VENDOR_NAMES = {"nvidia": "NVIDIA", "amd": "AMD"}
 
 
@@ -74,16 +74,15 @@ def refusals(target: Target, host: Host) -> list[str]:
 def notices(target: Target, host: Host) -> list[str]:
     """What the host lacks for running GPU code. That is no obstacle to syncing or compiling."""
     if (
-        target.backend in _VENDORS
+        target.backend in VENDORS
         and host.gpus is not None
         and (lack := _gpu_mismatch(target, host))
     ):
         return [f"{lack[0].upper()}{lack[1:]}: programs can be built and started, but not use one."]
     probes = {component.host.probe for component in target.component if component.host}
-    if "opencl" in probes and host.glibc and not any(Path("/etc/OpenCL/vendors").glob("*.icd")):
-        return [
-            "No OpenCL driver is registered in /etc/OpenCL/vendors: programs may find no device."
-        ]
+    folder = Path(os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
+    if "opencl" in probes and not folder.is_file() and not any(folder.glob("*.icd")):
+        return [f"No OpenCL driver is registered in {folder}: programs may find no device."]
     return []
 
 
@@ -107,16 +106,16 @@ def _gpu_mismatch(target: Target, host: Host) -> str | None:
         return "it is for machines with no GPU" if host.gpus else None
     if _may_have_gpu(target, host):
         return None
-    vendor = _VENDORS.get(target.backend)
+    vendor = VENDORS.get(target.backend)
     return f"this machine has no {f'{_VENDOR_NAMES[vendor]} ' if vendor else ''}GPU"
 
 
 def _may_have_gpu(target: Target, host: Host) -> bool:
-    vendor = _VENDORS.get(target.backend)
+    vendor = VENDORS.get(target.backend)
     return host.gpus is None or any(not vendor or gpu.vendor in (None, vendor) for gpu in host.gpus)
 
 
 def _architectures(target: Target, host: Host) -> tuple[str, ...]:
-    vendor = _VENDORS.get(target.backend)
+    vendor = VENDORS.get(target.backend)
     gpus = [gpu for gpu in host.gpus or () if not vendor or gpu.vendor in (None, vendor)]
     return tuple(sorted({gpu.arch for gpu in gpus if gpu.arch}))

@@ -18,11 +18,13 @@ def find_project(given: str | None) -> str | None:
 
 
 def environments_folder(project: str) -> str:
-    moved = os.environ.get("GPUENV_ENVS")
-    return os.path.realpath(moved) if moved else os.path.join(project, ".gpuenv")
+    if moved := os.environ.get("GPUENV_ENVS"):
+        return os.path.realpath(os.path.join(project, os.path.expanduser(moved)))
+    return os.path.join(project, ".gpuenv")
 
 
 def recipe_files(folder: str) -> list[str]:
     """The recipes in a folder. Hidden files are what editors and other systems leave there."""
     names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
-    return [os.path.join(folder, n) for n in names if n.endswith(".toml") and n[0] != "."]
+    names = [name for name in names if name.endswith(".toml") and name != MANIFEST]
+    return [os.path.join(folder, name) for name in names if not name.startswith(".")]

@@ -55,37 +55,43 @@ def init(template: str | None, options: Options, reporter: Reporter) -> list[Cha
 
 
 def add(project: Project, texts: list[str], options: Options, reporter: Reporter) -> list[Change]:
-    file = _editable(project, options.target)
-    owner: _Table = file["target"][options.target] if options.target else file
-    for text in texts:
-        name, wish = _requirement(text, project)
+    text = _text(project, options.target)
+    for spelling in texts:
+        name, wish = _requirement(spelling, project)
+        # Parsed anew for each edit: tomlkit's views of a table do not survive a change to it.
+        file = document.parse_editable(text, project.manifest.path)
+        owner: _Table = file["target"][options.target] if options.target else file
         if "components" not in owner:
             owner["components"] = tomlkit.inline_table() if options.target else tomlkit.table()
         with _keeping_layout(owner, "components") as components:
-            _merge(components, name, wish)
-        for target, table in _component_tables(file):
+            _merge(components, name, wish, names_version=wish.version != "*" or "*" in spelling)
+        for target, table in _component_tables(file).items():
             if target and not options.target and name in table:
                 reporter.warning(f"target `{target}` has its own `{name}`, and keeps it")
-    return _apply(project, file, options, reporter)
+        text = file.as_string()
+    return _apply(project, text, options, reporter)
 
 
 def remove(
     project: Project, names: list[str], options: Options, reporter: Reporter
 ) -> list[Change]:
-    file = _editable(project, options.target)
-    tables = [table for name, table in _component_tables(file) if options.target in (None, name)]
+    text, path = _text(project, options.target), project.manifest.path
+    tables = _component_tables(document.parse_editable(text, path))
+    listed = {
+        target: list(table) for target, table in tables.items() if options.target in (None, target)
+    }
     for name in dict.fromkeys(names):
-        if not any(name in table for table in tables):
+        targets = [target for target in listed if name in listed[target]]
+        if not targets:
             where = f"target `{options.target}`" if options.target else MANIFEST
-            known = (other for table in tables for other in table)
+            known = (other for others in listed.values() for other in others)
             raise GpuenvError(f"{where} does not list `{name}`", suggestion(name, known))
-        for table in tables:
-            if name in table:
-                del table[name]
-    return _apply(project, file, options, reporter)
+        for target in targets:
+            text = _without(document.parse_editable(text, path), target, name)
+    return _apply(project, text, options, reporter)
 
 
-def _editable(project: Project, target: str | None) -> tomlkit.TOMLDocument:
+def _text(project: Project, target: str | None) -> str:
     manifest = project.manifest
     if target and not manifest.declares_targets:
         raise GpuenvError(
@@ -95,7 +101,7 @@ def _editable(project: Project, target: str | None) -> tomlkit.TOMLDocument:
     if target and target not in manifest.requests:
         raise GpuenvError(f"there is no target `{target}`", suggestion(target, manifest.requests))
     text = document.read_text(manifest.path)
-    return document.parse_editable(text.rstrip("\n") + "\n" if text else "", manifest.path)
+    return text + "\n" if text[-1:] not in "\n" else text
 
 
 def _requirement(text: str, project: Project) -> Requirement:
@@ -104,27 +110,25 @@ def _requirement(text: str, project: Project) -> Requirement:
     except ValueError as error:
         raise GpuenvError(*str(error).split("\n")) from error
     if requirement.name not in project.catalogue:
-        hint = suggestion(requirement.name, project.catalogue.names())
+        hint = project.catalogue.correction(requirement.name)
         raise GpuenvError(f"there is no component `{requirement.name}`", hint)
     return requirement
 
 
-def _component_tables(file: tomlkit.TOMLDocument) -> Iterator[tuple[str | None, _Table]]:
-    for target, owner in [(None, file), *file.get("target", {}).items()]:
-        if "components" in owner:
-            yield target, owner["components"]
+def _component_tables(file: tomlkit.TOMLDocument) -> dict[str | None, _Table]:
+    """By target; the shared table has none."""
+    owners = [(None, file), *file.get("target", {}).items()]
+    return {target: owner["components"] for target, owner in owners if "components" in owner}
 
 
 @contextlib.contextmanager
 def _keeping_layout(owner: _Table, key: str) -> Iterator[_Table]:
     table = owner[key]
-    # A comment after a blank line heads what follows, and tomlkit would add a key below it.
+    # Comments at a table's end head what follows, and tomlkit would add a key below them.
     body = table.value.body if isinstance(table, tomlkit.items.Table) else []
-    end = start = len(body)
-    while start and body[start - 1][0] is None:
-        start -= 1
-        if isinstance(body[start][1], tomlkit.items.Whitespace):
-            end = start
+    keys = [index + 1 for index, (name, _) in enumerate(body) if name is not None]
+    blanks = [i for i, (_, item) in enumerate(body) if isinstance(item, tomlkit.items.Whitespace)]
+    end = keys[-1] if keys else min(blanks, default=len(body))
     tail, body[end:] = body[end:], []
     yield table
     body += tail
@@ -132,25 +136,38 @@ def _keeping_layout(owner: _Table, key: str) -> Iterator[_Table]:
         owner[key] = document.inline(table.unwrap())  # tomlkit leaves the spaces uneven
 
 
-def _merge(table: _Table, name: str, wish: Constraint) -> None:
-    """What the command does not mention stays as it is written."""
-    written = wish.as_written()
-    said = {"version": written} if isinstance(written, str) else written
+def _merge(table: _Table, name: str, wish: Constraint, *, names_version: bool) -> None:
+    """What the command does not mention stays as it is written, and no part is taken away."""
     old = table.get(name)
-    if old is not None and wish.version == "*":
-        del said["version"]
-    if isinstance(old, MutableMapping):
-        for key, value in said.items():
-            old[key] = document.inline(value)
-    elif said:
-        merged = {"version": str(old)} | said
-        table[name] = document.inline(merged if len(merged) > 1 else merged["version"])
+    if old is None:
+        table[name] = document.inline(wish.as_written())
+        return
+    entry: _Table = old if isinstance(old, MutableMapping) else {"version": str(old)}
+    if names_version:
+        entry["version"] = wish.version
+    if wish.variant:
+        entry["variant"] = wish.variant
+    for part in wish.parts or ():
+        if part not in entry.setdefault("parts", ["default"]):
+            entry["parts"].append(part)
+    if entry is not old:
+        table[name] = document.inline(entry if len(entry) > 1 else entry["version"])
 
 
-def _apply(
-    project: Project, file: tomlkit.TOMLDocument, options: Options, reporter: Reporter
-) -> list[Change]:
-    text = file.as_string()
+def _without(file: tomlkit.TOMLDocument, target: str | None, name: str) -> str:
+    table = _component_tables(file)[target]
+    entry = table[name]
+    if not isinstance(entry, tomlkit.items.Table) or entry.is_super_table():
+        del table[name]
+        return file.as_string()
+    # A section owns the comments up to the next header, so only its keys and its header go.
+    for key in list(entry):
+        del entry[key]
+    entry.trivia.comment = "#\0"  # no manifest holds this character
+    return "".join(line for line in file.as_string().splitlines(keepends=True) if "\0" not in line)
+
+
+def _apply(project: Project, text: str, options: Options, reporter: Reporter) -> list[Change]:
     edited = dataclasses.replace(project, manifest=parse_manifest(text, project.manifest.path))
     lock = None if options.frozen else current_lock(edited, options, reporter)
     save(edited, lock, text)

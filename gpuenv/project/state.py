@@ -24,7 +24,10 @@ class Project:
 
 
 def open_project(given: str | None) -> Project:
-    found = location.find_project(given)
+    try:
+        found = location.find_project(given)
+    except FileNotFoundError as error:
+        raise GpuenvError("the working folder no longer exists", "change to another") from error
     if found is None:
         where = f"in {given}" if given else "in this folder or above it"
         raise GpuenvError(f"there is no {location.MANIFEST} {where}", "`gpuenv init` writes one")

@@ -13,6 +13,7 @@ from gpuenv.environment.prefix import Environment
 from gpuenv.errors import GpuenvError
 from gpuenv.formats.artifact import Artifact
 from gpuenv.formats.lockfile import Lock, Target
+from gpuenv.formats.variables import doubts
 from gpuenv.formats.versions import Constraint
 from gpuenv.host import fit
 from gpuenv.host.facts import Host, current_host
@@ -69,12 +70,8 @@ def sync(project: Project, options: Options, reporter: Reporter, *, dry_run: boo
     steps = operations(
         environment, receipt.library_folder if receipt else foreseen, project.root, env
     )
-    for variable in ("PATH", "LD_LIBRARY_PATH"):
-        if any(isinstance(table.get(variable), str) for table in env):
-            reporter.warning(
-                f"`[env]` replaces {variable}, which hides the locked libraries; "
-                f'to add to it, write `{variable} = {{ prepend = "..." }}`'
-            )
+    for doubt in (doubt for table in env for doubt in doubts(table)):
+        reporter.warning(doubt)
     if not dry_run:
         flags = {"--frozen": options.frozen, "--ignore-host": options.ignore_host}
         stamp.write(

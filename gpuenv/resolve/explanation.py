@@ -49,7 +49,12 @@ def explain(target: str, candidates: Candidates) -> UnresolvableError:
     required = dict.fromkeys([*wishes, *(item for items in releases.values() for item in items)])
     obstacles = dict(pair for item in required for pair in _obstacle_facts(candidates, item))
     missing = next((fact for fact, kind in obstacles.items() if kind == "platform"), None)
-    return UnresolvableError(target, facts + list(obstacles), _way_out(candidates, wishes), missing)
+    return UnresolvableError(
+        target,
+        facts + list(obstacles),
+        _misspelt_part(candidates, required) or _way_out(candidates, wishes),
+        missing,
+    )
 
 
 def manifest_line(name: str, wish: Constraint) -> str:
@@ -127,13 +132,16 @@ def _span(releases: Iterable[Release]) -> str:
     return f"{first} {'or' if len(others) == 1 else 'to'} {others[-1].label}"
 
 
+def _misspelt_part(candidates: Candidates, requirements: Iterable[Requirement]) -> str | None:
+    for name, wish in requirements:
+        known = {part for release in candidates.options(name) for part in release.parts}
+        for part in sorted(set(wish.parts or ()) - known) if known else ():
+            return f"for the part `{part}`, {suggestion(part, sorted(known))}"
+    return None
+
+
 def _way_out(candidates: Candidates, wishes: list[Requirement]) -> str:
     """The first change that really resolves: the whole target if one does, else this failure."""
-    for name, wish in wishes:
-        known = {part for release in candidates.options(name) for part in release.parts}
-        for part in sorted(set(wish.parts or ()) - known):
-            return f"for the part `{part}`, {suggestion(part, sorted(known))}"
-
     request = candidates.request
     alone = msgspec.structs.replace(request, components=dict(wishes))
     for start in (request, alone):

@@ -4,11 +4,13 @@ from collections import defaultdict
 
 import msgspec
 
+from gpuenv.errors import GpuenvError
 from gpuenv.formats import identity
 from gpuenv.formats.catalogue import Catalogue
 from gpuenv.formats.lockfile import Component, Lock, Omission, Target
 from gpuenv.formats.manifest import Manifest, Request
-from gpuenv.formats.schema import mistake, suggestion
+from gpuenv.formats.names import VENDORS, vendor_of
+from gpuenv.formats.schema import mistake
 from gpuenv.formats.versions import parse_requirement
 from gpuenv.resolve import graph
 from gpuenv.resolve.backend import settle_backend
@@ -34,7 +36,7 @@ def lock_manifest(
             continue
         for component in request.components:
             if component not in catalogue:
-                hint = suggestion(component, catalogue.names())
+                hint = catalogue.correction(component)
                 raise mistake(manifest.path, manifest.keys[component], "no such component", hint)
         # A new or renamed target leans towards what the project has locked for its platform.
         old = old or next((t for t in locked.values() if t.platform == request.platform), None)
@@ -56,6 +58,13 @@ def lock_target(
     name: str, request: Request, catalogue: Catalogue, preference: Preference
 ) -> Target:
     backend = settle_backend(name, request, catalogue)
+    for gpu in request.gpus:
+        if VENDORS.get(backend, vendor_of(gpu)) != vendor_of(gpu):
+            fitting = " or ".join(key for key, value in VENDORS.items() if value == vendor_of(gpu))
+            raise GpuenvError(
+                f"target `{name}` lists the GPU {gpu}, which the backend {backend} cannot use",
+                f"give that GPU a target whose `backend` is {fitting}",
+            )
     candidates = Candidates(catalogue, request, backend, preference)
     solution = solve(candidates, request.requirements())
     if solution is None:

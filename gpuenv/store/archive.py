@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import stat
 import sys
@@ -26,7 +27,10 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\xfd7zXZ\x00": lzma.open,
     b"BZh": bz2.open,
     b"\x28\xb5\x2f\xfd": zstd.open,
+    b"\x50\x2a\x4d\x18": zstd.open,  # pzstd starts with a frame that readers skip
 }
+_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_UTF8_NAME, _MADE_ON_UNIX = 0x800, 3
 _CHUNK = 2**20
 
 # What the standard readers raise on damaged input, beside OSError.
@@ -50,19 +54,62 @@ class Link:
     hard: bool
 
 
-Member = Content | Link
+@dataclass(frozen=True)
+class Folder:
+    name: str
+
+
+Member = Content | Link | Folder
 
 
 def members(path: Path) -> Iterator[Member]:
     with path.open("rb") as file:
-        head = file.read(512)
+        head = file.read(tarfile.BLOCKSIZE)
         file.seek(0)
-        if head.startswith(b"PK"):
+        if _is_tar(head):
+            yield from _tar_members(file)
+        elif head.startswith(_ZIP):
             yield from _zip_members(file)
-        elif head.startswith(tuple(_DECOMPRESSORS)) or head[257:262] == b"ustar":
-            yield from _tar_members(file, head)
+        elif decompress := _decompressor(head):
+            yield from _tar_members(io.BufferedReader(decompress(file)))
         else:
             raise ArchiveError("it is not a zip, wheel, tar (gz, xz, bz2, zst) or conda archive")
+
+
+def may_be_cut_short(path: Path) -> bool:
+    """Whether the file could be the start of an archive, and not a whole one or something else."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(tarfile.BLOCKSIZE)
+        if _is_tar(head):
+            return size % tarfile.RECORDSIZE != 0 or not _ends_in_zeros(file)
+        if head.startswith(_ZIP):
+            return not zipfile.is_zipfile(file)
+        if not (decompress := _decompressor(head)):
+            return False
+        file.seek(0)
+        try:
+            # Only a stream's end shows that it is whole. A large one gets the benefit of the doubt.
+            return sum(1 for _ in itertools.islice(_chunks(decompress(file)), 256)) == 256
+        except (*DAMAGE, OSError) as error:
+            return isinstance(error, EOFError)
+
+
+def _ends_in_zeros(file: IO[bytes]) -> bool:
+    file.seek(-2 * tarfile.BLOCKSIZE, io.SEEK_END)
+    return not any(file.read())
+
+
+def _is_tar(head: bytes) -> bool:
+    try:
+        tarfile.TarInfo.frombuf(head, "utf-8", "surrogateescape")
+    except tarfile.HeaderError:
+        return False
+    return True
+
+
+def _decompressor(head: bytes) -> Callable[[IO[bytes]], Any] | None:
+    return next((call for magic, call in _DECOMPRESSORS.items() if head.startswith(magic)), None)
 
 
 def _zip_members(file: IO[bytes]) -> Iterator[Member]:
@@ -82,12 +129,16 @@ def _zip_members(file: IO[bytes]) -> Iterator[Member]:
         ]:
             for name in inner:  # a .conda file
                 with archive.open(name) as tar:
-                    yield from _tar_members(tar, b"\x28\xb5\x2f\xfd")
+                    yield from _tar_members(io.BufferedReader(zstd.ZstdFile(tar)))
             return
 
         for info in archive.infolist():
             name, mode = info.orig_filename, info.external_attr >> 16
+            if info.create_system == _MADE_ON_UNIX and not info.flag_bits & _UTF8_NAME:
+                # Info-ZIP stores the name's own bytes, which zipfile has read as DOS text.
+                name = name.encode("cp437").decode("utf-8", "surrogateescape")
             if name.endswith(("/", "\\")) or stat.S_ISDIR(mode):
+                yield Folder(name)
                 continue
             with archive.open(info) as content:
                 if stat.S_ISLNK(mode):
@@ -96,18 +147,16 @@ def _zip_members(file: IO[bytes]) -> Iterator[Member]:
                     yield Content(name, _chunks(content), bool(mode & 0o111))
 
 
-def _tar_members(file: IO[bytes], head: bytes) -> Iterator[Member]:
-    decompress = next(
-        (call for magic, call in _DECOMPRESSORS.items() if head.startswith(magic)), None
-    )
-    stream = io.BufferedReader(decompress(file)) if decompress else file
+def _tar_members(stream: IO[bytes]) -> Iterator[Member]:
     with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as archive:
         for info in archive:
             if info.issym() or info.islnk():
                 yield Link(info.name, info.linkname, hard=info.islnk())
             elif info.isreg() and (content := archive.extractfile(info)):
                 yield Content(info.name, _chunks(content), bool(info.mode & 0o111))
-            elif not info.isdir():
+            elif info.isdir():
+                yield Folder(info.name)
+            else:
                 raise ArchiveError(f"the member {info.name!r} is a device or a pipe")
     # tarfile takes a damaged header for the end, and a checksum is only checked at the real end.
     if any(chunk.strip(b"\0") for chunk in _chunks(stream)):

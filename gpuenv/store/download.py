@@ -9,7 +9,7 @@ from pathlib import Path
 from gpuenv.errors import GpuenvError
 from gpuenv.formats.artifact import Artifact
 from gpuenv.reporter import Reporter
-from gpuenv.store import sources
+from gpuenv.store import archive, sources
 from gpuenv.store.client import Client, TransientError, shown
 
 # A file that is a little too long is read to its end, so that its hash can be shown.
@@ -68,14 +68,16 @@ class _Transfer:
             return
 
         hashes = f"  expected sha256 {expected.sha256}\n  received sha256 {digest}"
-        if digest != expected.sha256 and size < (expected.size or 0):
+        is_short = digest != expected.sha256 and size < (expected.size or 0)
+        if is_short and archive.may_be_cut_short(self._partial):
             short = f"{shown(self._url)} is incomplete: it ends at {size} of {expected.size} bytes"
             raise GpuenvError(f"{short}\n{hashes}", _KEPT)
         self._partial.unlink()
         if digest == expected.sha256:
             problem = f"it has the right hash but {size} bytes, not {expected.size}"
             raise GpuenvError(problem, "correct `size` in the recipe")
-        raise GpuenvError(f"{shown(self._url)} has different bytes\n{hashes}", _NOT_USED)
+        sizes = f", and is short: {size} of {expected.size}" if is_short else ""
+        raise GpuenvError(f"{shown(self._url)} has different bytes{sizes}\n{hashes}", _NOT_USED)
 
     def _complete(self) -> str:
         """Read to the end of what the source has, and return the hash."""

@@ -1,7 +1,7 @@
 """A store entry: one archive's files, read-only, and an index of their sizes and digests.
 
-Symbolic links exist in the index alone. Nothing can then be written through one, and Windows,
-which does not let every user make them, holds the same entries as Linux.
+Symbolic links and empty folders exist in the index alone. Nothing can then be written through a
+link, and Windows, which does not let every user make one, holds the same entries as Linux.
 """
 
 import errno
@@ -34,6 +34,7 @@ class _Index(msgspec.Struct, frozen=True):
     version: Literal[1]
     files: dict[str, StoredFile]
     links: dict[str, str]
+    empty_folders: list[str]
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Entry:
     root: Path
     files: dict[str, StoredFile]
     links: dict[str, str]
+    empty_folders: list[str]
 
 
 def open_entry(folder: Path) -> Entry | None:
@@ -49,7 +51,7 @@ def open_entry(folder: Path) -> Entry | None:
         index = msgspec.json.decode((folder / _INDEX).read_bytes(), type=_Index)
         root = folder / _FILES
         if all((root / path).stat().st_size == file.size for path, file in index.files.items()):
-            return Entry(root, index.files, index.links)
+            return Entry(root, index.files, index.links, index.empty_folders)
     except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
         pass
     return None
@@ -60,24 +62,29 @@ def unpack(verified: Path, folder: Path, cancelled: threading.Event) -> None:
     root = folder / _FILES
     files: dict[str, StoredFile] = {}
     links: dict[str, str] = {}
+    folders: set[str] = set()
     try:
         for member in archive.members(verified):
             path = member_path(member.name, windows=sys.platform == "win32")
+            if isinstance(member, archive.Folder):
+                folders.add(path)
+                continue
             if isinstance(member, archive.Content):
                 chunks = _until(cancelled, member.chunks)
                 stored = _write(None if path in files else root / path, chunks, member.executable)
                 same = files.setdefault(path, stored) == stored
-            elif member.hard:
-                original = member_path(member.target, windows=False)
-                if original not in files:
-                    raise ArchiveError(f"the hard link {member.name!r} names no earlier file")
+            elif not member.hard:
+                target = member.target.replace("\\", "/")
+                same = links.setdefault(path, target) == target
+            elif (original := member_path(member.target, windows=False)) in links:
+                same = links.setdefault(path, links[original]) == links[original]
+            elif original in files:
                 if path not in files:
                     content = _until(cancelled, _read(root / original))
                     files[path] = _write(root / path, content, files[original].executable)
                 same = files[path] == files[original]
             else:
-                target = member.target.replace("\\", "/")
-                same = links.setdefault(path, target) == target
+                raise ArchiveError(f"the hard link {member.name!r} names no earlier file")
             if not path or not same or (path in files and path in links):
                 raise ArchiveError(f"it has two different members named {member.name!r}")
     except archive.DAMAGE as error:
@@ -90,17 +97,20 @@ def unpack(verified: Path, folder: Path, cancelled: threading.Event) -> None:
             raise
         raise ArchiveError(f"it is damaged: {error}") from error
 
-    _check_links(files, links)
-    (folder / _INDEX).write_bytes(msgspec.json.encode(_Index(1, files, links), order="sorted"))
+    filled = {parent for path in (*files, *links, *folders) for parent in parents(path)}
+    index = _Index(1, files, links, sorted(folders - filled - {"", *files, *links}))
+    _check(index)
+    (folder / _INDEX).write_bytes(msgspec.json.encode(index, order="sorted"))
 
 
-def _check_links(files: dict[str, StoredFile], links: dict[str, str]) -> None:
+def _check(index: _Index) -> None:
+    files, links = index.files, index.links
     if not files and not links:
         raise ArchiveError("it holds no files")
     for path, target in links.items():
         if not target.isprintable() or follow(path, links) is None:
             raise ArchiveError(f"the link {path!r} to {target!r} leaves the folder, or loops")
-    for path in (*files, *links):
+    for path in (*files, *links, *index.empty_folders):
         for parent in parents(path):
             if parent in links or parent in files:
                 raise ArchiveError(f"the member {path!r} lies behind the link or file {parent!r}")

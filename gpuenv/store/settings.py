@@ -17,7 +17,7 @@ class _Configuration(Record, frozen=True, kw_only=True):
 
 def store_folder() -> Path:
     default = platformdirs.user_cache_path("gpuenv", appauthor=False) / "store"
-    return Path(os.environ.get("GPUENV_STORE") or default) / "v1"
+    return Path(os.environ.get("GPUENV_STORE") or default).expanduser() / "v1"
 
 
 def pypi_index() -> str:
