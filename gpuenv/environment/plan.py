@@ -45,13 +45,11 @@ def plan_prefix(
     components: list[Component], entries: Mapping[str, Entry], *, windows: bool
 ) -> Plan:
     claims = [claim for component in components for claim in _claims(component, entries)]
-    toolkit: Tree = {}
-    if not windows:
-        claims, toolkit = _one_library_folder(claims)
+    toolkit = {} if windows else _library_folder_link(claims)
     claims = _through_links(claims, link_targets(toolkit))
     # An empty folder gives way to whatever else is there.
-    used = {path for c in claims if c.node != EmptyFolder() for path in (c.path, *parents(c.path))}
-    used |= {*toolkit, *(parent for claim in claims for parent in parents(claim.path))}
+    used = {*toolkit, *(claim.path for claim in claims if claim.node != EmptyFolder())}
+    used.update(parent for claim in claims for parent in parents(claim.path))
     claims = [claim for claim in claims if claim.node != EmptyFolder() or claim.path not in used]
     settled = _settle(claims, windows)
     tree = toolkit | {claim.path: claim.node for claim in settled}
@@ -80,14 +78,14 @@ def _claims(component: Component, entries: Mapping[str, Entry]) -> list[_Claim]:
     ] + [_Claim(path, node, component, "its recipe") for path, node in declared.items()]
 
 
-def _one_library_folder(claims: list[_Claim]) -> tuple[list[_Claim], Tree]:
+def _library_folder_link(claims: list[_Claim]) -> Tree:
     """Tools disagree on `lib` and `lib64`, so make the two one folder, unless they are already."""
     links = {claim.path: claim.node for claim in claims if isinstance(claim.node, Link)}
     if links.get("lib") == Link("lib64") or links.get("lib64") == Link("lib"):
-        return claims, {}
+        return {}
     if "lib64" in links:
-        return claims, {} if "lib" in links else {"lib": links["lib64"]}
-    return claims, {"lib64": Link("lib")}
+        return {} if "lib" in links else {"lib": links["lib64"]}
+    return {"lib64": Link("lib")}
 
 
 def _through_links(claims: list[_Claim], links: dict[str, str]) -> list[_Claim]:
